@@ -1,0 +1,29 @@
+"""Evaluate every ensemble of a pool of anomaly detectors, on a GPU or a CPU.
+
+Public names are imported on first use, so ``import gpuens`` is quick and needs no GPU.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from gpuens.version import __version__
+
+_HOMES = {
+    "GpuensError": "errors",
+    "InputError": "errors",
+    "ScoreMatrix": "data.matrix",
+    "load_scores": "data.scores",
+}
+
+__all__ = ["__version__"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpuens' has no attribute {name!r}")
+    return getattr(import_module(f"gpuens.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,6 @@
+"""``python -m gpuens``."""
+
+from gpuens.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="gpuens")
