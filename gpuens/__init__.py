@@ -13,6 +13,8 @@ _HOMES = {
     "InputError": "errors",
     "ScoreMatrix": "data.matrix",
     "load_scores": "data.scores",
+    "read_table": "data.table",
+    "save_scores": "data.scores",
 }
 
 __all__ = ["__version__"]

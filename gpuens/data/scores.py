@@ -1,15 +1,157 @@
-"""Score matrices in files."""
+"""Score matrices in files: our own .npz, and tables of scores from other tools."""
 
+import json
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from gpuens.data import formats
+from gpuens.data.formats.arrays import Arrays, open_arrays
+from gpuens.data.labels import AnomalyLabel, read_labels
 from gpuens.data.matrix import ScoreMatrix
-from gpuens.files import PathLike
+from gpuens.data.names import LABEL_NAMES, Names, find_column, key, listing, named_columns
+from gpuens.errors import InputError
+from gpuens.files import PathLike, atomic_output
+from gpuens.notices import log
+
+FORMAT_VERSION = 1
 
 
-def load_scores(path: PathLike) -> ScoreMatrix:
-    """Read a score matrix."""
-    with np.load(path, allow_pickle=False) as parts:
-        optional = {key: parts[key] for key in ("reference", "names", "seconds") if key in parts}
-        return ScoreMatrix(parts["scores"], parts["labels"], **optional, name=Path(path).stem)
+def load_scores(
+    path: PathLike,
+    *,
+    reference: PathLike | None = None,
+    label: str | None = None,
+    anomaly_label: AnomalyLabel = None,
+    invert: Names = (),
+    ignore: Names = (),
+    keep: Names = (),
+    sheet: str | None = None,
+) -> ScoreMatrix:
+    """Read a score matrix. Detectors that cannot be used are named, with the reason, in its `left_out`.
+
+    Parameters
+    ----------
+    path : path or DataFrame
+        An .npz, .mat or HDF5 file with the arrays ``scores`` and ``labels`` (and optionally ``reference``,
+        ``names`` and ``seconds``), or any table with a column per detector and a label column.
+    reference : path or DataFrame, optional
+        The same detectors' scores on held-back normal rows; columns are matched by name.
+    invert : str or list of str
+        Detectors whose lower scores are the more anomalous. They are negated.
+    label, anomaly_label, ignore, keep, sheet
+        As in `gpuens.read_table`.
+    """
+    is_file = not hasattr(path, "columns")
+    source, name = (str(path), formats.stem(Path(path))) if is_file else ("scores", "scores")
+    parts = None
+    if is_file and formats.holds_arrays(Path(path)):
+        with open_arrays(Path(path), sheet) as arrays:
+            parts = _from_arrays(source, arrays, label, anomaly_label)
+    if parts is None:
+        parts = _from_table(
+            path, name=name, label=label, anomaly_label=anomaly_label, ignore=ignore, keep=keep, sheet=sheet
+        )
+    elif ignored := named_columns(source, parts["names"], ignore):
+        kept = [at for at, detector in enumerate(parts["names"]) if detector not in ignored]
+        parts |= {part: parts[part][..., kept] for part in ("scores", "reference", "seconds") if part in parts}
+        parts["names"] = [parts["names"][at] for at in kept]
+    if reference is not None:
+        parts["reference"] = _reference(reference, parts["names"])
+    if inverted := named_columns(source, parts["names"], invert):
+        signs = np.where(np.isin(parts["names"], inverted), -1.0, 1.0)
+        parts |= {part: parts[part] * signs for part in ("scores", "reference") if part in parts}
+        log.info(f"{source}: negated {listing(inverted)}, so that higher is more anomalous.")
+    return ScoreMatrix(**parts, name=name)
+
+
+def save_scores(matrix: ScoreMatrix, path: PathLike, overwrite: bool = False) -> None:
+    """Write a score matrix as an .npz file, whole or not at all, with the reasons for left-out detectors."""
+    if Path(path).suffix.lower() != ".npz":
+        raise InputError(f"Score matrices are saved as .npz, so the name {path} should end in .npz.")
+    parts: dict[str, Any] = {"scores": matrix.scores, "labels": matrix.labels, "names": np.array(matrix.names)}
+    if matrix.has_reference:
+        parts["reference"] = matrix.reference
+    if matrix.seconds is not None:
+        parts["seconds"] = matrix.seconds
+    with atomic_output(path, overwrite) as temporary, temporary.open("wb") as file:
+        np.savez(file, format_version=FORMAT_VERSION, left_out=json.dumps(matrix.left_out), **parts)
+
+
+def score_files(paths: Iterable[PathLike]) -> list[Path]:
+    """Expand files and folders into score files, sorted by name, each once.
+
+    A folder gives the data files directly inside it, except hidden ones and the studies that gpuens writes.
+    """
+    named = [Path(path) for path in paths]
+    files = [file for file in formats.data_files([*named]) if file in named or not _is_study(file)]
+    if not files:
+        raise InputError(f"There are no score files in {listing(named) or 'an empty list'}.")
+    return files
+
+
+def _is_study(file: Path) -> bool:
+    if formats.suffix(file) not in (".h5", ".hdf5"):
+        return False
+    import h5py
+
+    try:
+        with h5py.File(file, "r") as store:
+            return "format_version" in store.attrs and "scores" not in store
+    except BlockingIOError:  # a running sweep has locked it
+        return True
+    except OSError:  # damaged: loading it will say so
+        return False
+
+
+def _from_arrays(source: str, arrays: Arrays, label: str | None, anomaly_label: AnomalyLabel) -> dict[str, Any] | None:
+    """Return ScoreMatrix's arguments, or None if the file holds a table instead."""
+    load = {key(name): loader for name, loader in arrays.items()}
+    if "formatversion" in load and (version := int(load["formatversion"]().item())) > FORMAT_VERSION:
+        raise InputError(f"{source} has format version {version}, newer than this gpuens reads. Upgrade gpuens.")
+    if "scores" not in load:
+        if "x" in load and "y" in load and np.ndim(features := load["x"]()) == 2:
+            raise InputError(
+                f"{source} holds raw data ({features.shape[1]:,} features), not scores. Run `gpuens score` on it "
+                "first. If its columns are detectors' scores, call the array 'scores'."
+            )
+        return None
+    usual = sorted((name for name in arrays if key(name) in LABEL_NAMES), key=lambda name: key(name) != "labels")
+    column = find_column(source, list(arrays), label or next(iter(usual), "labels"), "array")
+    parts: dict[str, Any] = {part: load[part]() for part in ("scores", "reference", "seconds") if part in load}
+    scores, labels = parts["scores"], arrays[column]()
+    if scores.ndim != 2 or labels.size != len(scores) or labels.size not in labels.shape:
+        raise InputError(
+            f"{source}: scores must be rows × detectors with a label per row, "
+            f"but scores has shape {scores.shape} and {column} has shape {labels.shape}."
+        )
+    labels = labels.ravel()
+    if anomaly_label not in (None, ()) or column != "labels" or set(np.unique(labels).tolist()) != {0, 1}:
+        labels, _ = read_labels(source, column, labels, range(1, len(labels) + 1), anomaly_label)
+    names = load["names"]().astype(str).ravel() if "names" in load else [f"d{j}" for j in range(scores.shape[1])]
+    parts |= {"labels": labels, "names": [name.strip() for name in names]}
+    if "seconds" in parts:
+        parts["seconds"] = parts["seconds"].ravel()
+    for part in parts.keys() & {"names", "reference", "seconds"}:
+        if np.shape(parts[part])[-1:] != scores.shape[1:]:
+            raise InputError(f"{source}: scores has shape {scores.shape} but {part} has {np.shape(parts[part])}.")
+    if "leftout" in load:
+        parts["left_out"] = json.loads(str(load["leftout"]()))
+    return parts
+
+
+def _from_table(data: Any, **options: Any) -> dict[str, Any]:
+    from gpuens.data.table import read_table
+
+    table = read_table(data, finite=False, **options)
+    left_out = dict.fromkeys(table.text_columns, "it holds text, not scores")
+    scores = table.features.drop(columns=list(left_out))
+    return {"scores": scores.to_numpy(), "labels": table.labels, "names": list(scores.columns), "left_out": left_out}
+
+
+def _reference(data: Any, names: list[str]) -> np.ndarray:
+    from gpuens.data.table import read_chunks
+
+    return np.concatenate([chunk.to_numpy() for chunk in read_chunks(data, names, finite=False)])

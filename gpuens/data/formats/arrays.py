@@ -1,0 +1,159 @@
+"""Formats that hold named arrays: NumPy, MATLAB and HDF5. Nothing is ever unpickled."""
+
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuens.data.formats import check_size, reading, suffix
+from gpuens.data.names import LABEL_NAMES, default_names, find_column, key
+from gpuens.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Arrays = dict[str, Callable[[], np.ndarray]]
+
+_FEATURES = ("x", "data", "features")
+_COLUMN_NAMES = ("featurenames", "columns", "names")
+
+
+@contextmanager
+def open_arrays(path: Path, group: str | None = None) -> Iterator[Arrays]:
+    """Yield a function for each array in the file, which loads it."""
+    with reading(path):
+        if suffix(path) == ".npy":
+            mapped = np.load(path, mmap_mode="r", allow_pickle=False)
+            check_size(path, mapped.size)
+            yield {"X": lambda: np.array(mapped)}
+        elif suffix(path) == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                yield {name.removesuffix(".npy"): partial(_npz, path, archive, name) for name in archive.namelist()}
+        else:
+            import h5py
+
+            if suffix(path) == ".mat" and not h5py.is_hdf5(path):
+                yield _matlab(path)
+            else:
+                with h5py.File(path, "r") as file:
+                    yield _hdf5(path, file, group)
+
+
+def frames(path: Path, sheet: str | None) -> "Iterator[pd.DataFrame]":
+    """Yield one table: the feature matrix, if there is one, and each vector of as many rows as a column."""
+    import pandas as pd
+
+    with open_arrays(path, sheet) as arrays:
+        matrix = next((name for wanted in _FEATURES for name in arrays if key(name) == wanted), None)
+        if matrix is None:
+            frame = _from_parts(path, {name: load() for name, load in arrays.items()})
+        else:
+            frame = _from_matrix(path, arrays, matrix)
+    yield frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+
+
+def _from_matrix(path: Path, arrays: Arrays, matrix: str) -> "pd.DataFrame":
+    frame = _frame(path, matrix, arrays[matrix]())
+    for name in arrays:
+        if key(name) in _COLUMN_NAMES and len(given := _text(arrays[name]()).ravel()) == frame.shape[1]:
+            frame.columns = list(given)
+    for name in arrays:
+        if name != matrix and (key(name) in LABEL_NAMES or len(arrays) == 2) and key(name) not in _COLUMN_NAMES:
+            labels = _text(arrays[name]())
+            if labels.size != len(frame) or len(frame) not in labels.shape:
+                raise InputError(f"{path}: {matrix} has {len(frame):,} rows but {name} has shape {labels.shape}.")
+            frame.insert(frame.shape[1], name, labels.ravel(), allow_duplicates=True)
+    return frame
+
+
+def _from_parts(path: Path, parts: dict[str, np.ndarray]) -> "pd.DataFrame":
+    import pandas as pd
+
+    if "block0_items" in parts:  # DataFrame.to_hdf
+        blocks = [name.removesuffix("items") for name in parts if name.endswith("_items")]
+        frames = [pd.DataFrame(parts[f"{b}values"], columns=_text(parts[f"{b}items"])) for b in blocks]
+        return pd.concat(frames, axis=1)[_text(parts["axis0"])]
+    tables = {name: part for name, part in parts.items() if part.size > 1}
+    vectors = {name: part.ravel() for name, part in tables.items() if part.size in part.shape and not part.dtype.names}
+    matrices = {name: part for name, part in tables.items() if name not in vectors}
+    if len(matrices) > 1 or len({len(part) for part in (matrices | vectors).values()}) != 1:
+        found = ", ".join(f"{name} {part.shape}" for name, part in parts.items()) or "no arrays"
+        raise InputError(f"{path} should hold features X and labels y, or one vector per column. It holds {found}.")
+    columns = pd.DataFrame({name: _text(vector) for name, vector in vectors.items()})
+    return pd.concat([*(_frame(path, name, part) for name, part in matrices.items()), columns], axis=1)
+
+
+def _frame(path: Path, name: str, values: np.ndarray) -> "pd.DataFrame":
+    import pandas as pd
+
+    if values.dtype.names:
+        return pd.DataFrame({field: _text(values[field]).ravel() for field in values.dtype.names})
+    if values.ndim not in (1, 2):
+        raise InputError(f"{path}: {name} must be rows × features, but its shape is {values.shape}.")
+    values = _text(values[:, None] if values.ndim == 1 else values)
+    return pd.DataFrame(values, columns=default_names(values.shape[1]), copy=False)
+
+
+def _text(values: np.ndarray) -> np.ndarray:
+    """Decode byte strings; leave everything else as it is."""
+    return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
+
+
+def _npz(path: Path, archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    with archive.open(member) as stream:
+        old = np.lib.format.read_magic(stream) == (1, 0)
+        shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
+        check_size(path, int(np.prod(shape)))
+        if dtype.hasobject:
+            raise InputError(
+                f"{path}: {member.removesuffix('.npy')} holds pickled Python objects, which are unsafe to load. "
+                "Save it with .astype(float) or .astype(str)."
+            )
+        stream.seek(0)
+        return np.lib.format.read_array(stream, allow_pickle=False)
+
+
+def _matlab(path: Path) -> Arrays:
+    from scipy import io, sparse
+
+    def load(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        check_size(path, int(np.prod(shape)))
+        values = io.loadmat(path, variable_names=[name])[name]
+        if values.dtype == object:  # a cell array of strings
+            return np.array([str(np.squeeze(cell)) for cell in values.flat]).reshape(values.shape)
+        return values.toarray() if sparse.issparse(values) else values
+
+    try:
+        return {name: partial(load, name, shape) for name, shape, _ in io.whosmat(path)}
+    except (io.matlab.MatReadError, TypeError) as error:
+        raise ValueError(error) from None
+
+
+def _hdf5(path: Path, file: Any, group: str | None) -> Arrays:
+    import h5py
+
+    def load(dataset: Any) -> np.ndarray:
+        check_size(path, dataset.size or 0)
+        if h5py.check_string_dtype(dataset.dtype):
+            return np.array(dataset.asstr("utf-8")[()], dtype=str)
+        if dataset.dtype.hasobject:
+            raise InputError(f"{path}: {dataset.name} holds pickled or nested objects. Save it as Parquet or CSV.")
+        values = np.asarray(dataset[()])
+        return values.T if suffix(path) == ".mat" else values  # MATLAB stores columns first
+
+    for name in filter(None, (group or "").split("/")):
+        file = file[find_column(path, list(file), name, "group")]
+    while isinstance(file, h5py.Group) and len(file) == 1:
+        file = next(iter(file.values()))
+    if isinstance(file, h5py.Dataset):
+        return {"X": partial(load, file)}
+    if file.attrs.get("pandas_type") == b"frame_table":
+        raise InputError(f"{path} is in pandas' table format, which needs unpickling. Save it as Parquet or CSV.")
+    arrays: Arrays = {name: partial(load, part) for name, part in file.items() if isinstance(part, h5py.Dataset)}
+    if not arrays and len(file):
+        raise InputError(f"{path} holds the groups {', '.join(file)}. Choose one with --sheet.")
+    return arrays

@@ -1,0 +1,94 @@
+"""Deciding which values of a label column mark anomalies."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuens.data.names import listing
+from gpuens.errors import InputError
+from gpuens.notices import log
+
+AnomalyLabel = str | float | Iterable[str | float] | None
+
+_YES, _NO = {"1", "true", "yes", "y"}, {"0", "false", "no", "n"}
+_ANOMALOUS = _YES | {"o", "anomaly", "anomalous", "abnormal", "outlier"}
+_NORMAL = _NO | {"normal", "inlier"}
+_MISSING = {"", "nan", "<na>", "?", "n/a", "#n/a", "null"}
+_NAMES_THE_NORMAL = re.compile(r"(?<![a-z])(is)?(normal|inlier|ok|good|valid|healthy|benign)(?![a-z])", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class LabelRule:
+    """The column that holds the labels, and its values that mark anomalies and normal rows."""
+
+    column: str
+    anomalous: tuple[str, ...]
+    normal: tuple[str, ...]
+
+
+def read_labels(
+    source: str, column: str, values: np.ndarray, rows: Any, anomaly_label: AnomalyLabel, like: LabelRule | None = None
+) -> tuple[np.ndarray, LabelRule]:
+    """Return uint8 labels, 1 for anomalies, and say what was taken.
+
+    `rows` numbers the values for messages. With `like`, the rule of a companion file, values keep the meaning
+    they have there and one class may be absent.
+    """
+    distinct, inverse = np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)
+    words = [_word(value) for value in distinct]
+    counts: Counter[str] = Counter()
+    for word, count in zip(words, np.bincount(inverse), strict=True):
+        counts[word] += int(count)
+    if _MISSING.intersection(counts):
+        empty = np.flatnonzero(np.isin(words, list(_MISSING))[inverse])
+        raise InputError(
+            f"{source}, row {rows[empty[0]]}: the label in column {column!r} is missing "
+            f"({len(empty):,} of {len(values):,} rows have none). Label those rows, or remove them."
+        )
+
+    given = [anomaly_label] if isinstance(anomaly_label, str) or np.isscalar(anomaly_label) else anomaly_label
+    anomalous = {_word(value) for value in (() if given is None else given)}  # type: ignore[union-attr]
+    holds = f"column {column!r} in {source} holds {_counted(counts, counts)}"
+    if like and (anomalous or counts.keys() <= {*like.anomalous, *like.normal}):
+        anomalous = set(like.anomalous)
+    elif absent := sorted(anomalous - counts.keys()):
+        raise InputError(f"No row has the anomaly label {absent[0]!r}: {holds}.")
+    elif not anomalous and (len(counts) > 1 or like):
+        anomalous = _usual_meaning(column, counts, holds)
+    rule = LabelRule(column, tuple(sorted(anomalous & counts.keys())), tuple(sorted(counts.keys() - anomalous)))
+    if not (like or (rule.anomalous and rule.normal)):
+        raise InputError(f"Both anomalies and normal rows are needed, but {holds}.")
+    log.info(
+        f"{source}: labels from column {column!r}. Anomalies: {_counted(counts, rule.anomalous)}. "
+        f"Normal: {_counted(counts, rule.normal)}."
+    )
+    return np.isin(words, list(anomalous))[inverse].astype(np.uint8), rule
+
+
+def _word(value: object) -> str:
+    """Spell a label one way, so that 1, 1.0 and '1', or Yes and 'yes', are the same."""
+    text = re.sub(r"""^b?(['"])(.*)\1$""", r"\2", str(value).strip()).strip().casefold()
+    try:
+        return f"{float(text) + 0:.15g}"
+    except ValueError:
+        return text
+
+
+def _usual_meaning(column: str, counts: Counter[str], holds: str) -> set[str]:
+    if not (_NAMES_THE_NORMAL.search(column) and counts.keys() & (_YES | _NO)):
+        if counts.keys() <= _ANOMALOUS | _NORMAL and (len(counts) == 1 or counts.keys() & _NORMAL):
+            return _ANOMALOUS & counts.keys()
+        if counts.keys() == {"-1", "1"} and counts["-1"] < counts["1"]:
+            return {"-1"}
+    rarest = min(counts, key=counts.__getitem__)
+    example = repr(rarest) if " " in rarest else rarest
+    raise InputError(f"{holds}.\nSay which one marks an anomaly, for example --anomaly-label {example}.")
+
+
+def _counted(counts: Counter[str], words: Iterable[str]) -> str:
+    common_first = sorted(words, key=counts.__getitem__, reverse=True)
+    return listing((f"{w!r} ({counts[w]:,} row{'s' * (counts[w] > 1)})" for w in common_first), 6) or "none"

@@ -1,0 +1,69 @@
+"""Which column holds the labels, and which columns would give them away."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from gpuens.data.names import LABEL_NAMES, key, listing
+from gpuens.errors import InputError
+
+_ROW_NAMES = re.compile(
+    r"|(row|record|line|sample|case|obs)?(index|idx|number|num|no|nr)|rows?|rownames?|level0|indexlevel\d+"
+)
+_ID_NAMES = re.compile(r"(?i:(^|[^a-z]|^row|^record|^sample)(id|uuid|guid)$|^id[^a-z]|^unnamed: 0)|[a-z](Id|ID)$")
+_FEWEST_ROWS = 12  # in fewer, a measurement can look like a row number by chance
+_MOST_CLASSES = 32
+
+
+def label_column(source: str, frame: pd.DataFrame, required: bool) -> str | None:
+    """Find the label column by its usual names. Of several, the only one with at most two values is taken."""
+    named = [name for name in frame.columns if key(name) in LABEL_NAMES]
+    if len(named) > 1 or not required:
+        named = [name for name in named if key(name) != "y" or frame[name].nunique() <= 2] or named * required
+    if len(named) > 1:
+        named = [name for name in named if frame[name].nunique() <= 2] or named
+    if len(named) > 1:
+        raise InputError(f"{source}: the labels could be in {' or '.join(map(repr, named))}. Choose with --label.")
+    if named or not required:
+        return named[0] if named else None
+    binary = [name for name in frame.columns[::-1] if frame[name].nunique() == 2]
+    raise InputError(
+        f"{source} has no column with a usual name for labels (label, class, target, y, outlier, anomaly). "
+        f"Name it with --label. {'Columns with two values' if binary else 'Columns'}: {listing(binary or frame)}."
+    )
+
+
+def is_id(name: str) -> bool:
+    """Say whether a column's name alone marks it as an id or a saved index."""
+    return bool(_ID_NAMES.search(name))
+
+
+def giveaways(features: pd.DataFrame) -> dict[str, str]:
+    """Return the typed columns that number, identify or label the rows, each with what it is."""
+    found, shuffled = {}, []
+    for name, column in features.items():
+        text = column.dtype != np.float64
+        values = column.to_numpy()
+        values = values[values != ""] if text else values[~np.isnan(values)]
+        whole = text or (values == np.rint(values)).all()
+        if not len(values):
+            found[name] = "empty"
+        elif is_id(name) or (whole and _ROW_NAMES.fullmatch(key(name))):
+            found[name] = "a row number or id"
+        elif whole and key(name) in LABEL_NAMES - {"y"} and column.nunique() <= _MOST_CLASSES:
+            found[name] = "another label"
+        elif len(values) < _FEWEST_ROWS or not whole:
+            continue
+        elif text:
+            if 2 * column.nunique() > len(values):
+                found[name] = "text that differs in most rows, like an id"
+        elif "rank" not in key(name) and np.ptp(values) >= len(values) - 1:
+            steps = np.diff(values)
+            if (steps > 0).all() or (steps < 0).all():
+                found[name] = "a row number or id"
+            elif (np.diff(np.sort(values)) == 1).all():
+                shuffled.append(name)
+    if len(shuffled) == 1:  # several such columns are ranks
+        found[shuffled[0]] = "a row number or id"
+    return found

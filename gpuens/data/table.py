@@ -1,0 +1,227 @@
+"""The one reader: a file, an array or a DataFrame in, typed features and 0/1 labels out."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gpuens.data import cells, formats, roles
+from gpuens.data.labels import AnomalyLabel, LabelRule, read_labels
+from gpuens.data.names import Names, default_names, find_column, key, listing, match_columns, named_columns
+from gpuens.errors import InputError
+from gpuens.notices import log
+
+_LARGEST_VALUE = 1e150  # its square still fits a float64
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Rows as they were read. `Preparation` turns the features into a matrix of numbers.
+
+    Attributes
+    ----------
+    name : str
+        The data set's name.
+    features : DataFrame
+        Each column is float64 (NaN where missing) or text ("" where missing). The index is the file's row number.
+    labels : uint8 ndarray
+        1 for anomalies, 0 otherwise; all 0 when `rule` is None.
+    rule : LabelRule or None
+        Where the labels came from; None if there were none.
+    """
+
+    name: str
+    features: pd.DataFrame
+    labels: np.ndarray
+    rule: LabelRule | None
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The features that hold categories."""
+        return [name for name, dtype in self.features.dtypes.items() if dtype != np.float64]
+
+    def take(self, rows: ArrayLike) -> "Table":
+        """Return the table of some rows, given as positions or as a boolean mask."""
+        return replace(self, features=self.features.iloc[np.asarray(rows)], labels=self.labels[np.asarray(rows)])
+
+
+def read_table(
+    data: Any,
+    y: ArrayLike | None = None,
+    *,
+    label: str | None = None,
+    anomaly_label: AnomalyLabel = None,
+    ignore: Names = (),
+    keep: Names = (),
+    categorical: Names = (),
+    sheet: str | None = None,
+    name: str | None = None,
+    labelled: bool = True,
+    like: Table | None = None,
+    finite: bool = True,
+) -> Table:
+    """Read a table, and say which labels were taken and which columns were left out.
+
+    Parameters
+    ----------
+    data : path, DataFrame, array of shape (n_rows, n_features), or Table
+        A Table is returned as it is.
+    y : array of shape (n_rows,) or (n_rows, 1), optional
+        The labels, if they are not a column of `data`.
+    label : str, optional
+        The label column; by default it is found by its usual names.
+    anomaly_label : value or list of values, optional
+        What marks an anomaly, where the usual spellings do not tell.
+    ignore, keep, categorical : str or list of str
+        Columns to leave out; to use although they look like ids; to treat as categories although they hold numbers.
+    sheet : str, optional
+        The worksheet, or the HDF5 group.
+    name : str, optional
+        The data set's name; by default the file's.
+    labelled : bool
+        False accepts a table without labels.
+    like : Table, optional
+        A companion table, whose feature columns and label values this one shares. Labels are then optional.
+    finite : bool
+        False accepts infinite values.
+    """
+    if isinstance(data, Table):
+        return data
+    is_file = isinstance(data, str | PathLike)
+    name = name or (formats.stem(Path(data)) if is_file else "data")
+    source = str(data) if is_file else name
+    frame = _whole(source, _frames(source, data, sheet))
+
+    column: str | None = None
+    if label is not None and (like is None or like.rule is None):
+        column = find_column(source, list(frame.columns), str(label))
+    elif y is None:
+        column = _label_column(source, frame, labelled, like)
+    values = _given_labels(source, y, len(frame)) if y is not None else column and cells.as_text(frame[column])
+    labels, rule = np.zeros(len(frame), np.uint8), None
+    if isinstance(values, np.ndarray):
+        companion = like.rule if like else None
+        if not labelled and not companion:
+            companion = None if len(set(values)) > 1 else LabelRule("", (), ())
+        labels, rule = read_labels(source, column or "y", values, frame.index, anomaly_label, companion)
+    frame = frame.drop(columns=[column] if column else [])
+
+    if like:
+        features = _matched(source, frame, list(like.features.columns), like.text_columns)
+    else:
+        options = (named_columns(source, list(frame.columns), names) for names in (ignore, keep, categorical))
+        features = _features(source, frame, *options)
+    return Table(name, _finite(source, features) if finite else features, labels, rule)
+
+
+def read_chunks(
+    data: Any,
+    columns: Sequence[str],
+    text_columns: Collection[str] = (),
+    *,
+    sheet: str | None = None,
+    finite: bool = True,
+) -> Iterator[pd.DataFrame]:
+    """Yield the named columns of a file, DataFrame or array, in row order, typed like `Table.features`.
+
+    Other columns are ignored. CSV and Parquet files are read in bounded memory. Columns without names, such
+    as an array's, are taken by position if there are as many as in `columns`.
+    """
+    is_file = isinstance(data, str | PathLike)
+    source = str(data) if is_file else "data"
+    empty = True
+    for frame in _frames(source, data, sheet):
+        step = max(1, formats.CHUNK_CELLS // frame.shape[1])
+        for start in range(0, len(frame), step):
+            empty = False
+            chunk = _matched(source, frame.iloc[start : start + step], columns, text_columns)
+            yield _finite(source, chunk) if finite else chunk
+    if empty:
+        raise InputError(f"{source} holds no rows.")
+
+
+def _frames(source: str, data: Any, sheet: str | None) -> Iterator[pd.DataFrame]:
+    if isinstance(data, str | PathLike):
+        for frame in formats.read_frames(Path(data), sheet):
+            yield cells.named(source, frame)
+        return
+    if not isinstance(data, pd.DataFrame):
+        try:
+            values = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
+        except ValueError as error:
+            raise InputError(f"{source} must be rows × features ({error}).") from None
+        if values.ndim != 2:
+            raise InputError(f"{source} must be rows × features, but its shape is {values.shape}.")
+        data = pd.DataFrame(values, columns=list(getattr(data, "columns", default_names(values.shape[1]))), copy=False)
+    yield cells.named(source, data.set_axis(pd.RangeIndex(1, len(data) + 1)))
+
+
+def _whole(source: str, frames: Iterator[pd.DataFrame]) -> pd.DataFrame:
+    parts, size = [], 0
+    for frame in frames:
+        parts.append(frame)
+        formats.check_size(source, size := size + frame.size)
+    if not size:
+        raise InputError(f"{source} holds no rows.")
+    return pd.concat(parts) if len(parts) > 1 else parts[0]
+
+
+def _label_column(source: str, frame: pd.DataFrame, labelled: bool, like: Table | None) -> str | None:
+    if like is None:
+        return roles.label_column(source, frame, labelled)
+    others = frame.drop(columns=like.features.columns, errors="ignore")
+    same = [column for column in others.columns if like.rule and key(column) == key(like.rule.column)]
+    return same[0] if same else roles.label_column(source, others, required=False)
+
+
+def _given_labels(source: str, y: ArrayLike, rows: int) -> np.ndarray:
+    values = np.asarray(y)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"{source} has {rows:,} rows but y has shape {values.shape}.")
+    return cells.as_text(pd.Series(values.ravel())) if values.dtype == object else values.ravel()
+
+
+def _features(
+    source: str, frame: pd.DataFrame, ignore: list[str], keep: list[str], categorical: list[str]
+) -> pd.DataFrame:
+    """Type the columns, and leave out those that are no measurements."""
+    frame = frame.drop(columns=ignore)
+    unsure = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf" and name not in categorical]
+    times = [name for name in unsure if cells.is_time(frame[name])]
+    ids = [name for name in unsure if roles.is_id(name) and name not in keep]  # may mix numbers and words
+    text = {*times, *ids, *categorical}
+    features = cells.typed(source, frame, text | {name for name in set(unsure) - text if cells.is_text(frame[name])})
+    left_out = roles.giveaways(features) | dict.fromkeys(times, "a date or time")
+    left_out = {name: reason for name, reason in left_out.items() if name not in keep + categorical}
+    for reason in dict.fromkeys(left_out.values()):
+        names = listing(repr(name) for name in left_out if left_out[name] == reason)
+        log.warning(f"{source}: left out {names}: {reason}." + " Use it anyway with --keep." * (reason != "empty"))
+    if len(left_out) == features.shape[1]:
+        raise InputError(f"{source} has no columns to use besides labels and ids.")
+    return features.drop(columns=list(left_out))
+
+
+def _matched(source: str, frame: pd.DataFrame, columns: Sequence[str], text: Collection[str]) -> pd.DataFrame:
+    if list(frame.columns) != default_names(len(columns)) or set(columns) == set(frame.columns):
+        frame = frame[match_columns(source, list(frame.columns), columns)]
+    return cells.typed(source, frame.set_axis(list(columns), axis=1), text)
+
+
+def _finite(source: str, features: pd.DataFrame) -> pd.DataFrame:
+    numbers = features.select_dtypes(np.float64)
+    values = numbers.to_numpy()
+    if (huge := (values >= _LARGEST_VALUE) | (values <= -_LARGEST_VALUE)).any():
+        row, column = np.unravel_index(huge.argmax(), huge.shape)
+        raise InputError(
+            f"{source}, row {numbers.index[row]}, column {numbers.columns[column]!r}: {values[row, column]:g} is "
+            "infinite or too large (the limit is 1e150). Correct it, or empty the cell."
+        )
+    return features
