@@ -20,6 +20,10 @@ _HOMES = {
     "load_scores": "data.scores",
     "read_table": "data.table",
     "save_scores": "data.scores",
+    "RotationForestClassifier": "supervised.estimators",
+    "StackClassifier": "supervised.estimators",
+    "StackModel": "supervised.model",
+    "evaluate_stack": "supervised.evaluation",
 }
 
 __all__ = ["__version__"]

@@ -1,0 +1,99 @@
+"""The file of a saved model: a zip of NumPy arrays and one JSON header. Loading it never runs code from it."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from gpuens.data.preparation import Preparation
+from gpuens.errors import InputError
+from gpuens.files import PathLike, atomic_output
+from gpuens.version import __version__
+
+FORMAT_VERSION = 1
+
+_FORMAT = "gpuens model"
+_LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "pyod")
+
+
+def _installed_versions() -> dict[str, str]:
+    return {"gpuens": __version__} | {name: version(name) for name in _LIBRARIES}
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    """What a saved model holds. The code of each kind checks its own settings and arrays.
+
+    Attributes
+    ----------
+    kind : str
+        Which model this is, for example ``"stack"``.
+    preparation : Preparation
+        The names of the features, and how they become a matrix of numbers.
+    settings : mapping
+        Anything that JSON can hold.
+    arrays : mapping of str to ndarray
+        Arrays of numbers or strings.
+    versions : mapping of str to str
+        The libraries that wrote it.
+    """
+
+    kind: str
+    preparation: Preparation
+    settings: Mapping[str, Any]
+    arrays: Mapping[str, np.ndarray]
+    versions: Mapping[str, str] = field(default_factory=_installed_versions)
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the file, whole or not at all."""
+        header = {
+            "format": _FORMAT,
+            "format_version": FORMAT_VERSION,
+            "versions": dict(self.versions),
+            "kind": self.kind,
+            "preparation": self.preparation.to_dict(),
+            "settings": dict(self.settings),
+        }
+        with atomic_output(path, overwrite) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as file:
+            file.writestr("model.json", json.dumps(header, indent=1))
+            for name, array in self.arrays.items():
+                with file.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+
+    @classmethod
+    def load(cls, path: PathLike, kind: str | None = None) -> "ModelFile":
+        """Read a file; with `kind`, refuse a model of any other kind."""
+        try:
+            with zipfile.ZipFile(path) as file:
+                header = json.loads(file.read("model.json"))
+                _check_header(path, header, kind)
+                names = [name.removesuffix(".npy") for name in file.namelist() if name.endswith(".npy")]
+                arrays = {
+                    name: np.lib.format.read_array(file.open(f"{name}.npy"), allow_pickle=False) for name in names
+                }
+            preparation = Preparation.from_dict(header["preparation"])
+            return cls(header["kind"], preparation, header["settings"], arrays, header["versions"])
+        except _Refused:
+            raise
+        except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"{path} is not a gpuens model, or is damaged ({error}).") from None
+
+
+class _Refused(InputError):
+    """A sound file that cannot be used here."""
+
+
+def _check_header(path: PathLike, header: dict[str, Any], kind: str | None) -> None:
+    if header["format"] != _FORMAT:
+        raise ValueError(f"its format is {header['format']!r}")
+    if header["format_version"] > FORMAT_VERSION:
+        raise _Refused(
+            f"{path} has format version {header['format_version']}, newer than this gpuens reads. Upgrade gpuens."
+        )
+    if kind not in (None, header["kind"]):
+        raise _Refused(f"{path} holds a model of kind {header['kind']!r}, not {kind!r}.")
