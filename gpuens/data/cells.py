@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ import pyarrow.compute as pc
 from gpuens.errors import InputError
 
 _MISSING = ["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat"]
+_GAPS = pa.array(["", "?", "NA"])
+_PADDING = ' \t\r\n"\xa0\u200b'
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _MEANT_AS_NUMBER = r"^[^\pL\d]*\d[\d\s\pZ.,'\x{2019}]*([eE][+-]?\d+)?[^\pL\d]*([\s\pZ]\pL{1,3})?$"
 _DATE_OR_TIME = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|\pL{3,9})[-/. ]\d{2,4}|\d\d?:\d\d)($|[ T:,])"
@@ -24,19 +27,22 @@ def named(source: str, frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis(names, axis=1)
 
 
-def without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """Remove the rows of a text file or worksheet in which no cell is filled."""
-    blank = np.arange(len(frame))
-    for at in range(frame.shape[1]):
-        if not len(blank):
-            return frame
-        blank = blank[_flags(pc.equal(_strings(frame.iloc[blank, at]), ""))]
-    return frame.drop(index=frame.index[blank])
+def text_frame(names: list[str], columns: list[pa.Array], rows: np.ndarray) -> pd.DataFrame:
+    """Return a file's text cells without the blank rows. Columns of plain numbers become float64 at once."""
+    blank = np.arange(len(rows))
+    for column in columns:
+        if len(blank):
+            blank = blank[_flags(pc.equal(pc.utf8_trim(column.take(blank), _PADDING), ""))]
+    if len(blank):
+        filled = np.delete(np.arange(len(rows)), blank)
+        columns, rows = pa.record_batch(columns, names=names).take(filled).columns, rows[filled]
+    table = pa.table([_numbers_if_plain(column) for column in columns], names=list(map(str, range(len(names)))))
+    return table.to_pandas().set_axis(names, axis=1).set_axis(rows)
 
 
 def is_text(column: pd.Series) -> bool:
     """Say whether most of a raw column's filled cells are words, not attempts at numbers."""
-    if column.dtype.kind in "biufc" or _plain_numbers(column) is not None:
+    if column.dtype.kind in "biufc":
         return False
     cells = _filled(column)
     numeric = pc.match_substring_regex(_truth_as_digits(cells), f"{_MEANT_AS_NUMBER}|{_NUMBER}")
@@ -52,70 +58,64 @@ def is_time(column: pd.Series) -> bool:
 
 
 def as_text(column: pd.Series) -> np.ndarray:
-    """Return a raw column's cells as stripped strings, with whole numbers spelled alike in every format."""
-    cells = pc.replace_substring_regex(_strings(column), r"^(-?\d+)\.0+$", r"\1")
+    """Return a raw column's cells as stripped lower-case strings, with whole numbers spelled alike in every format."""
+    cells = pc.utf8_lower(pc.utf8_normalize(_strings(column), "NFKC"))
+    cells = pc.replace_substring_regex(cells, r"^(-?)0*(\d+)(\.0+)?$", r"\1\2")
     return cells.to_numpy(zero_copy_only=False)
 
 
-def as_numbers(source: str, column: pd.Series) -> np.ndarray:
+def _as_numbers(source: str, column: pd.Series) -> np.ndarray:
     """Return a raw column as float64, or refuse its first cell that is neither a number nor missing."""
     if column.dtype.kind in "biuf":
         return column.to_numpy(np.float64, na_value=np.nan)
-    if (numbers := _plain_numbers(column)) is not None:
-        return numbers
     cells = _truth_as_digits(pc.replace_substring(_strings(column), "−", "-"))
     cells = pc.if_else(_missing(cells), None, cells)
     if (at := pc.index(pc.match_substring_regex(cells, _NUMBER), False).as_py()) >= 0:
         raise InputError(
             f"{source}, row {column.index[at]}, column {column.name!r}: {cells[at].as_py()[:60]!r} is not a plain "
-            "number. Correct it (no units or thousands separators), or leave the column out with --ignore."
+            "number such as -1234.5. Correct it, or name the column with --categorical or --ignore."
         )
     return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def typed(source: str, frame: pd.DataFrame, text: Collection[str]) -> pd.DataFrame:
     """Convert raw columns: those in `text` to strings, the others to float64."""
-    if not text and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
-        return frame.astype(np.float64)
-    columns = {}
-    for name, column in frame.items():
+    converted = {}
+    for name, dtype in frame.dtypes.items():
         if name in text:
-            columns[name] = np.where(_flags(_missing(_strings(column))), "", as_text(column))
-        else:
-            columns[name] = as_numbers(source, column)
-    return pd.DataFrame(columns, index=frame.index)
+            converted[name] = np.where(_flags(_missing(_strings(frame[name]))), "", as_text(frame[name]))
+        elif not (isinstance(dtype, np.dtype) and dtype.kind in "biuf"):
+            converted[name] = _as_numbers(source, frame[name])
+    plain = frame.drop(columns=list(converted))
+    numbers = pd.DataFrame(plain.to_numpy(np.float64), frame.index, plain.columns, copy=False)
+    return pd.concat([numbers, pd.DataFrame(converted, frame.index)], axis=1)[frame.columns] if converted else numbers
 
 
-def _strings(column: pd.Series) -> pa.ChunkedArray:
-    if not (isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "U"):
-        column = column.astype("string[pyarrow]")
-    cells = pa.array(column)
-    return pc.utf8_trim(pc.fill_null(cells, ""), ' \t\r\n"\xa0\u200b')
+def _strings(column: pd.Series) -> pa.Array:
+    return pc.utf8_trim(pc.fill_null(pa.array(column.astype("string[pyarrow]")), ""), _PADDING)
 
 
-def _plain_numbers(column: pd.Series) -> np.ndarray | None:
-    """The quick way, for text columns in which every cell is a number."""
-    cells = pa.array(column) if isinstance(column.dtype, pd.ArrowDtype) else _strings(column)
-    try:
-        pc.cast(cells[:100], pa.float64())  # a failing cast still visits every cell
-        return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return None
+def _numbers_if_plain(cells: pa.Array) -> pa.Array:
+    with suppress(pa.ArrowInvalid):
+        return cells.cast(pa.float64())
+    with suppress(pa.ArrowInvalid):
+        return pc.if_else(pc.is_in(cells, _GAPS), None, cells).cast(pa.float64())
+    return cells
 
 
-def _missing(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def _missing(cells: pa.Array) -> pa.Array:
     return pc.is_in(pc.utf8_lower(cells), pa.array(_MISSING))
 
 
-def _filled(column: pd.Series) -> pa.ChunkedArray:
+def _filled(column: pd.Series) -> pa.Array:
     cells = _strings(column)
     return cells.filter(pc.invert(_missing(cells)))
 
 
-def _truth_as_digits(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def _truth_as_digits(cells: pa.Array) -> pa.Array:
     lower = pc.utf8_lower(cells)
     return pc.if_else(pc.equal(lower, "true"), "1", pc.if_else(pc.equal(lower, "false"), "0", cells))
 
 
-def _flags(values: pa.ChunkedArray) -> np.ndarray:
+def _flags(values: pa.Array) -> np.ndarray:
     return values.to_numpy(zero_copy_only=False)

@@ -1,5 +1,6 @@
 """Deciding which values of a label column mark anomalies."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -17,7 +18,7 @@ AnomalyLabel = str | float | Iterable[str | float] | None
 _YES, _NO = {"1", "true", "yes", "y"}, {"0", "false", "no", "n"}
 _ANOMALOUS = _YES | {"o", "anomaly", "anomalous", "abnormal", "outlier"}
 _NORMAL = _NO | {"normal", "inlier"}
-_MISSING = {"", "nan", "<na>", "?", "n/a", "#n/a", "null"}
+_MISSING = {"", "na", "nan", "<na>", "?", "n/a", "#n/a", "null"}
 _NAMES_THE_NORMAL = re.compile(r"(?<![a-z])(is)?(normal|inlier|ok|good|valid|healthy|benign)(?![a-z])", re.IGNORECASE)
 
 
@@ -31,13 +32,20 @@ class LabelRule:
 
 
 def read_labels(
-    source: str, column: str, values: np.ndarray, rows: Any, anomaly_label: AnomalyLabel, like: LabelRule | None = None
+    source: str,
+    column: str,
+    values: np.ndarray,
+    rows: Any,
+    anomaly_label: AnomalyLabel,
+    like: LabelRule | None = None,
+    both: bool = True,
 ) -> tuple[np.ndarray, LabelRule]:
     """Return uint8 labels, 1 for anomalies, and say what was taken.
 
     `rows` numbers the values for messages. With `like`, the rule of a companion file, values keep the meaning
-    they have there and one class may be absent.
+    they have there. With `like`, or without `both`, one class may be absent.
     """
+    both = both and like is None
     distinct, inverse = np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)
     words = [_word(value) for value in distinct]
     counts: Counter[str] = Counter()
@@ -50,21 +58,23 @@ def read_labels(
             f"({len(empty):,} of {len(values):,} rows have none). Label those rows, or remove them."
         )
 
-    given = [anomaly_label] if isinstance(anomaly_label, str) or np.isscalar(anomaly_label) else anomaly_label
-    anomalous = {_word(value) for value in (() if given is None else given)}  # type: ignore[union-attr]
+    several = isinstance(anomaly_label, Iterable) and not isinstance(anomaly_label, str)
+    listed: Any = anomaly_label if several else [anomaly_label]
+    anomalous = given = {_word(value) for value in listed if value is not None}
     holds = f"column {column!r} in {source} holds {_counted(counts, counts)}"
     if like and (anomalous or counts.keys() <= {*like.anomalous, *like.normal}):
         anomalous = set(like.anomalous)
     elif absent := sorted(anomalous - counts.keys()):
         raise InputError(f"No row has the anomaly label {absent[0]!r}: {holds}.")
-    elif not anomalous and (len(counts) > 1 or like):
+    elif not anomalous and (len(counts) > 1 or not both):
         anomalous = _usual_meaning(column, counts, holds)
     rule = LabelRule(column, tuple(sorted(anomalous & counts.keys())), tuple(sorted(counts.keys() - anomalous)))
-    if not (like or (rule.anomalous and rule.normal)):
+    if both and not (rule.anomalous and rule.normal):
         raise InputError(f"Both anomalies and normal rows are needed, but {holds}.")
-    log.info(
+    log.log(
+        logging.INFO if rule.anomalous in ((), ("1",), ("true",)) or given else logging.WARNING,
         f"{source}: labels from column {column!r}. Anomalies: {_counted(counts, rule.anomalous)}. "
-        f"Normal: {_counted(counts, rule.normal)}."
+        f"Normal: {_counted(counts, rule.normal)}.",
     )
     return np.isin(words, list(anomalous))[inverse].astype(np.uint8), rule
 
@@ -86,7 +96,8 @@ def _usual_meaning(column: str, counts: Counter[str], holds: str) -> set[str]:
             return {"-1"}
     rarest = min(counts, key=counts.__getitem__)
     example = repr(rarest) if " " in rarest else rarest
-    raise InputError(f"{holds}.\nSay which one marks an anomaly, for example --anomaly-label {example}.")
+    other = " Or name another column with --label." * (len(counts) > 2)
+    raise InputError(f"{holds}.\nSay which one marks an anomaly, for example --anomaly-label {example}.{other}")
 
 
 def _counted(counts: Counter[str], words: Iterable[str]) -> str:

@@ -20,9 +20,8 @@ def label_column(source: str, frame: pd.DataFrame, required: bool) -> str | None
     """Find the label column by its usual names. Of several, the only one with at most two values is taken."""
     named = [name for name in frame.columns if key(name) in LABEL_NAMES]
     if len(named) > 1 or not required:
-        named = [name for name in named if key(name) != "y" or frame[name].nunique() <= 2] or named * required
-    if len(named) > 1:
-        named = [name for name in named if frame[name].nunique() <= 2] or named
+        binary = [name for name in named if frame[name].nunique() <= 2]
+        named = binary or [name for name in named if key(name) != "y"]  # y may be a coordinate
     if len(named) > 1:
         raise InputError(f"{source}: the labels could be in {' or '.join(map(repr, named))}. Choose with --label.")
     if named or not required:
@@ -49,7 +48,7 @@ def giveaways(features: pd.DataFrame) -> dict[str, str]:
         whole = text or (values == np.rint(values)).all()
         if not len(values):
             found[name] = "empty"
-        elif is_id(name) or (whole and _ROW_NAMES.fullmatch(key(name))):
+        elif is_id(name) or (whole and _ROW_NAMES.fullmatch(key(name)) and 4 * column.nunique() > len(values)):
             found[name] = "a row number or id"
         elif whole and key(name) in LABEL_NAMES - {"y"} and column.nunique() <= _MOST_CLASSES:
             found[name] = "another label"

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuens.data import formats
 from gpuens.data.formats.arrays import Arrays, open_arrays
-from gpuens.data.labels import AnomalyLabel, read_labels
+from gpuens.data.labels import AnomalyLabel, LabelRule, read_labels
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import LABEL_NAMES, Names, find_column, key, listing, named_columns
 from gpuens.errors import InputError
@@ -58,8 +58,9 @@ def load_scores(
         kept = [at for at, detector in enumerate(parts["names"]) if detector not in ignored]
         parts |= {part: parts[part][..., kept] for part in ("scores", "reference", "seconds") if part in parts}
         parts["names"] = [parts["names"][at] for at in kept]
+    rule = parts.pop("rule", None)
     if reference is not None:
-        parts["reference"] = _reference(reference, parts["names"])
+        parts["reference"] = _reference(reference, parts["names"], rule, anomaly_label)
     if inverted := named_columns(source, parts["names"], invert):
         signs = np.where(np.isin(parts["names"], inverted), -1.0, 1.0)
         parts |= {part: parts[part] * signs for part in ("scores", "reference") if part in parts}
@@ -129,7 +130,7 @@ def _from_arrays(source: str, arrays: Arrays, label: str | None, anomaly_label: 
         )
     labels = labels.ravel()
     if anomaly_label not in (None, ()) or column != "labels" or set(np.unique(labels).tolist()) != {0, 1}:
-        labels, _ = read_labels(source, column, labels, range(1, len(labels) + 1), anomaly_label)
+        labels, parts["rule"] = read_labels(source, column, labels, range(1, len(labels) + 1), anomaly_label)
     names = load["names"]().astype(str).ravel() if "names" in load else [f"d{j}" for j in range(scores.shape[1])]
     parts |= {"labels": labels, "names": [name.strip() for name in names]}
     if "seconds" in parts:
@@ -145,13 +146,21 @@ def _from_arrays(source: str, arrays: Arrays, label: str | None, anomaly_label: 
 def _from_table(data: Any, **options: Any) -> dict[str, Any]:
     from gpuens.data.table import read_table
 
-    table = read_table(data, finite=False, **options)
+    table = read_table(data, scores=True, **options)
     left_out = dict.fromkeys(table.text_columns, "it holds text, not scores")
     scores = table.features.drop(columns=list(left_out))
-    return {"scores": scores.to_numpy(), "labels": table.labels, "names": list(scores.columns), "left_out": left_out}
+    parts = {"scores": scores.to_numpy(), "labels": table.labels, "names": list(scores.columns)}
+    return parts | {"left_out": left_out, "rule": table.rule}
 
 
-def _reference(data: Any, names: list[str]) -> np.ndarray:
-    from gpuens.data.table import read_chunks
+def _reference(data: Any, names: list[str], rule: LabelRule | None, anomaly_label: AnomalyLabel) -> np.ndarray:
+    """Return the named columns of the rows that are not labelled as anomalies."""
+    import pandas as pd
 
-    return np.concatenate([chunk.to_numpy() for chunk in read_chunks(data, names, finite=False)])
+    from gpuens.data.table import Table, read_table
+
+    like = Table("scores", pd.DataFrame(columns=names, dtype=np.float64), np.zeros(0, np.uint8), rule)
+    table = read_table(data, like=like, labelled=False, scores=True, anomaly_label=anomaly_label)
+    if anomalies := table.labels.sum():
+        log.warning(f"{table.name}: its {anomalies:,} anomalies are left out of the reference.")
+    return table.features.to_numpy()[table.labels == 0]

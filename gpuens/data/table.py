@@ -66,7 +66,7 @@ def read_table(
     name: str | None = None,
     labelled: bool = True,
     like: Table | None = None,
-    finite: bool = True,
+    scores: bool = False,
 ) -> Table:
     """Read a table, and say which labels were taken and which columns were left out.
 
@@ -87,11 +87,11 @@ def read_table(
     name : str, optional
         The data set's name; by default the file's.
     labelled : bool
-        False accepts a table without labels.
+        False accepts a table without labels, or with one class.
     like : Table, optional
         A companion table, whose feature columns and label values this one shares. Labels are then optional.
-    finite : bool
-        False accepts infinite values.
+    scores : bool
+        The columns are detectors' scores, so missing and infinite values are left for `ScoreMatrix` to judge.
     """
     if isinstance(data, Table):
         return data
@@ -100,35 +100,34 @@ def read_table(
     source = str(data) if is_file else name
     frame = _whole(source, _frames(source, data, sheet))
 
-    column: str | None = None
-    if label is not None and (like is None or like.rule is None):
-        column = find_column(source, list(frame.columns), str(label))
-    elif y is None:
-        column = _label_column(source, frame, labelled, like)
-    values = _given_labels(source, y, len(frame)) if y is not None else column and cells.as_text(frame[column])
+    if y is not None:
+        column: str | None = str(getattr(y, "name", ""))  # as in read_table(frame, frame.status)
+        labelling: pd.Series | None = _given_labels(source, y, frame.index)
+    else:
+        column = _label_column(source, frame, label, labelled, like)
+        labelling = frame[column] if column else None
     labels, rule = np.zeros(len(frame), np.uint8), None
-    if isinstance(values, np.ndarray):
-        companion = like.rule if like else None
-        if not labelled and not companion:
-            companion = None if len(set(values)) > 1 else LabelRule("", (), ())
-        labels, rule = read_labels(source, column or "y", values, frame.index, anomaly_label, companion)
-    frame = frame.drop(columns=[column] if column else [])
+    if labelling is not None:
+        values = labelling.to_numpy() if labelling.dtype.kind in "biuf" else cells.as_text(labelling)
+        labels, rule = read_labels(
+            source, str(labelling.name), values, frame.index, anomaly_label, None if like is None else like.rule, labelled
+        )
+    frame = frame.drop(columns=[column], errors="ignore")
 
-    if like:
+    if like is not None:
         features = _matched(source, frame, list(like.features.columns), like.text_columns)
     else:
         options = (named_columns(source, list(frame.columns), names) for names in (ignore, keep, categorical))
         features = _features(source, frame, *options)
-    return Table(name, _finite(source, features) if finite else features, labels, rule)
+    table = Table(name, features, labels, rule)
+    if not scores:
+        _check_finite(source, features)
+        _say_how_prepared(source, table)
+    return table
 
 
 def read_chunks(
-    data: Any,
-    columns: Sequence[str],
-    text_columns: Collection[str] = (),
-    *,
-    sheet: str | None = None,
-    finite: bool = True,
+    data: Any, columns: Sequence[str], text_columns: Collection[str] = (), *, sheet: str | None = None
 ) -> Iterator[pd.DataFrame]:
     """Yield the named columns of a file, DataFrame or array, in row order, typed like `Table.features`.
 
@@ -143,7 +142,8 @@ def read_chunks(
         for start in range(0, len(frame), step):
             empty = False
             chunk = _matched(source, frame.iloc[start : start + step], columns, text_columns)
-            yield _finite(source, chunk) if finite else chunk
+            _check_finite(source, chunk)
+            yield chunk
     if empty:
         raise InputError(f"{source} holds no rows.")
 
@@ -174,7 +174,11 @@ def _whole(source: str, frames: Iterator[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(parts) if len(parts) > 1 else parts[0]
 
 
-def _label_column(source: str, frame: pd.DataFrame, labelled: bool, like: Table | None) -> str | None:
+def _label_column(
+    source: str, frame: pd.DataFrame, label: str | None, labelled: bool, like: Table | None
+) -> str | None:
+    if label is not None:
+        return find_column(source, list(frame.columns), str(label))
     if like is None:
         return roles.label_column(source, frame, labelled)
     others = frame.drop(columns=like.features.columns, errors="ignore")
@@ -182,11 +186,11 @@ def _label_column(source: str, frame: pd.DataFrame, labelled: bool, like: Table 
     return same[0] if same else roles.label_column(source, others, required=False)
 
 
-def _given_labels(source: str, y: ArrayLike, rows: int) -> np.ndarray:
+def _given_labels(source: str, y: ArrayLike, rows: pd.Index) -> pd.Series:
     values = np.asarray(y)
-    if values.shape not in ((rows,), (rows, 1)):
-        raise InputError(f"{source} has {rows:,} rows but y has shape {values.shape}.")
-    return cells.as_text(pd.Series(values.ravel())) if values.dtype == object else values.ravel()
+    if values.shape not in ((len(rows),), (len(rows), 1)):
+        raise InputError(f"{source} has {len(rows):,} rows but y has shape {values.shape}.")
+    return pd.Series(values.ravel(), rows, name="y")
 
 
 def _features(
@@ -215,7 +219,7 @@ def _matched(source: str, frame: pd.DataFrame, columns: Sequence[str], text: Col
     return cells.typed(source, frame.set_axis(list(columns), axis=1), text)
 
 
-def _finite(source: str, features: pd.DataFrame) -> pd.DataFrame:
+def _check_finite(source: str, features: pd.DataFrame) -> None:
     numbers = features.select_dtypes(np.float64)
     values = numbers.to_numpy()
     if (huge := (values >= _LARGEST_VALUE) | (values <= -_LARGEST_VALUE)).any():
@@ -224,4 +228,13 @@ def _finite(source: str, features: pd.DataFrame) -> pd.DataFrame:
             f"{source}, row {numbers.index[row]}, column {numbers.columns[column]!r}: {values[row, column]:g} is "
             "infinite or too large (the limit is 1e150). Correct it, or empty the cell."
         )
-    return features
+
+
+def _say_how_prepared(source: str, table: Table) -> None:
+    if text := table.text_columns:
+        log.info(f"{source}: text in {listing(map(repr, text))} becomes one 0/1 feature per category.")
+    if (gaps := table.features.isna().sum()).any():
+        log.warning(
+            f"{source}: the training median stands in for missing values in "
+            f"{listing(f'{name!r} ({count:,})' for name, count in gaps[gaps > 0].items())}."
+        )

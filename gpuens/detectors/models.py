@@ -37,11 +37,13 @@ def seed_globals(seed: int) -> None:
 
 def lower_is_anomalous(model: Any) -> bool:
     """Say whether `model` is a scikit-learn outlier detector, or a pipeline ending in one: those score inliers high."""
+    if "sklearn" not in sys.modules:
+        return False
     from sklearn.base import OutlierMixin
     from sklearn.pipeline import Pipeline
 
     last = model[-1] if isinstance(model, Pipeline) else model
-    return isinstance(last, OutlierMixin) and type(last).__module__.startswith("sklearn.")
+    return isinstance(last, OutlierMixin) and last.decision_function.__module__.startswith("sklearn.")
 
 
 def anomaly_scores(model: Any, rows: np.ndarray) -> np.ndarray:

@@ -78,8 +78,6 @@ def _fit(pickled: bytes, seed: int, rows: list[np.ndarray], answer: Callable[[ob
 
 def _finish_loading() -> None:
     """Pay one-off costs before the clock starts, and let Numba keep PyOD's compiled functions on disk."""
-    import sklearn.pipeline  # noqa: F401
-
     if "torch" in sys.modules:
         import torch._dynamo  # noqa: F401  (the first optimiser imports it, which takes seconds)
     for name in [name for name in sys.modules if name.startswith("pyod.")]:

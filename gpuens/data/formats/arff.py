@@ -1,12 +1,15 @@
-"""Weka's ARFF. SciPy's reader has neither string attributes nor sparse rows, and DAMI's files use its quoting."""
+"""Weka's ARFF. SciPy's reader has neither string attributes nor sparse rows."""
 
 import csv
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from gpuens.data.cells import text_frame
 from gpuens.data.formats import check_size
 from gpuens.errors import InputError
 
@@ -15,7 +18,7 @@ _ATTRIBUTE = re.compile(rf"@attribute\s+({_WORD}|[^\s{{]+)\s*(.*)", re.IGNORECAS
 
 
 def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
-    """Yield the whole file, every cell as text."""
+    """Yield the whole file."""
     names: list[str] = []
     zeros: list[str] = []  # what a sparse row means by leaving a cell out
     rows: dict[int, list[str]] = {}
@@ -37,7 +40,8 @@ def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
                 in_data = line.lower().startswith("@data")
     if not (names and in_data):
         raise InputError(f"{path} is no ARFF file: it needs @attribute lines and then @data.")
-    yield pd.DataFrame(list(rows.values()), index=list(rows), columns=names, dtype=object)
+    columns = [pa.array([row[at] for row in rows.values()], pa.string()) for at in range(len(names))]
+    yield text_frame(names, columns, np.array(list(rows), int))
 
 
 def _cells(line: str) -> list[str]:

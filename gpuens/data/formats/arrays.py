@@ -48,59 +48,62 @@ def frames(path: Path, sheet: str | None) -> "Iterator[pd.DataFrame]":
     import pandas as pd
 
     with open_arrays(path, sheet) as arrays:
+        naming = next((name for name in arrays if key(name) in _COLUMN_NAMES), None)
+        names = list(_native(arrays.pop(naming)()).ravel()) if naming else []
         matrix = next((name for wanted in _FEATURES for name in arrays if key(name) == wanted), None)
         if matrix is None:
-            frame = _from_parts(path, {name: load() for name, load in arrays.items()})
+            frame = _from_parts(path, {name: load() for name, load in arrays.items()}, names)
         else:
-            frame = _from_matrix(path, arrays, matrix)
+            frame = _from_matrix(path, arrays, matrix, names)
     yield frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
 
 
-def _from_matrix(path: Path, arrays: Arrays, matrix: str) -> "pd.DataFrame":
-    frame = _frame(path, matrix, arrays[matrix]())
+def _from_matrix(path: Path, arrays: Arrays, matrix: str, names: list[str]) -> "pd.DataFrame":
+    frame = _frame(path, matrix, arrays[matrix](), names)
     for name in arrays:
-        if key(name) in _COLUMN_NAMES and len(given := _text(arrays[name]()).ravel()) == frame.shape[1]:
-            frame.columns = list(given)
-    for name in arrays:
-        if name != matrix and (key(name) in LABEL_NAMES or len(arrays) == 2) and key(name) not in _COLUMN_NAMES:
-            labels = _text(arrays[name]())
+        if name != matrix and (key(name) in LABEL_NAMES or len(arrays) == 2):
+            labels = _native(arrays[name]())
             if labels.size != len(frame) or len(frame) not in labels.shape:
                 raise InputError(f"{path}: {matrix} has {len(frame):,} rows but {name} has shape {labels.shape}.")
             frame.insert(frame.shape[1], name, labels.ravel(), allow_duplicates=True)
     return frame
 
 
-def _from_parts(path: Path, parts: dict[str, np.ndarray]) -> "pd.DataFrame":
+def _from_parts(path: Path, parts: dict[str, np.ndarray], names: list[str]) -> "pd.DataFrame":
     import pandas as pd
 
     if "block0_items" in parts:  # DataFrame.to_hdf
         blocks = [name.removesuffix("items") for name in parts if name.endswith("_items")]
-        frames = [pd.DataFrame(parts[f"{b}values"], columns=_text(parts[f"{b}items"])) for b in blocks]
-        return pd.concat(frames, axis=1)[_text(parts["axis0"])]
+        frames = [pd.DataFrame(parts[f"{b}values"], columns=_native(parts[f"{b}items"])) for b in blocks]
+        return pd.concat(frames, axis=1)[_native(parts["axis0"])]
     tables = {name: part for name, part in parts.items() if part.size > 1}
     vectors = {name: part.ravel() for name, part in tables.items() if part.size in part.shape and not part.dtype.names}
     matrices = {name: part for name, part in tables.items() if name not in vectors}
     if len(matrices) > 1 or len({len(part) for part in (matrices | vectors).values()}) != 1:
         found = ", ".join(f"{name} {part.shape}" for name, part in parts.items()) or "no arrays"
         raise InputError(f"{path} should hold features X and labels y, or one vector per column. It holds {found}.")
-    columns = pd.DataFrame({name: _text(vector) for name, vector in vectors.items()})
-    return pd.concat([*(_frame(path, name, part) for name, part in matrices.items()), columns], axis=1)
+    columns = pd.DataFrame({name: _native(vector) for name, vector in vectors.items()})
+    return pd.concat([*(_frame(path, name, part, names) for name, part in matrices.items()), columns], axis=1)
 
 
-def _frame(path: Path, name: str, values: np.ndarray) -> "pd.DataFrame":
+def _frame(path: Path, name: str, values: np.ndarray, names: list[str]) -> "pd.DataFrame":
     import pandas as pd
 
     if values.dtype.names:
-        return pd.DataFrame({field: _text(values[field]).ravel() for field in values.dtype.names})
+        return pd.DataFrame({field: _native(values[field]).ravel() for field in values.dtype.names})
     if values.ndim not in (1, 2):
         raise InputError(f"{path}: {name} must be rows × features, but its shape is {values.shape}.")
-    values = _text(values[:, None] if values.ndim == 1 else values)
-    return pd.DataFrame(values, columns=default_names(values.shape[1]), copy=False)
+    values = _native(values[:, None] if values.ndim == 1 else values)
+    return pd.DataFrame(
+        values, columns=names if len(names) == values.shape[1] else default_names(values.shape[1]), copy=False
+    )
 
 
-def _text(values: np.ndarray) -> np.ndarray:
-    """Decode byte strings; leave everything else as it is."""
-    return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
+def _native(values: np.ndarray) -> np.ndarray:
+    """Decode byte strings, and put numbers in this machine's byte order."""
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8")
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
 def _npz(path: Path, archive: zipfile.ZipFile, member: str) -> np.ndarray:

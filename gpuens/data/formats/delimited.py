@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpuens.data.cells import without_blank_rows
+from gpuens.data.cells import text_frame
 from gpuens.data.formats.header import SAMPLE_ROWS, find_header
 from gpuens.errors import InputError
 
@@ -25,7 +25,7 @@ _THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}[%s]\d{3}\s*$"
 
 
 def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
-    """Yield blocks of rows, every cell as text, with decimal commas turned into points."""
+    """Yield blocks of rows, with decimal commas turned into points."""
     with io.TextIOWrapper(_open(path), encoding="utf-8-sig", newline="") as text:
         lines = list(islice(iter(lambda: text.readline(_BLOCK_BYTES), ""), SAMPLE_ROWS))
     separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
@@ -51,8 +51,7 @@ def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
                     )
         if commas_seen or separator == ";":
             columns = [pc.replace_substring_regex(column, _DECIMAL_COMMA, r"\1.\2") for column in columns]
-        frame = pa.table(columns, names=block.schema.names).to_pandas(types_mapper=pd.ArrowDtype)
-        yield without_blank_rows(frame.set_axis(names, axis=1).set_axis(numbers))
+        yield text_frame(names, columns, numbers)
 
 
 def _open(path: Path) -> pa.NativeFile:

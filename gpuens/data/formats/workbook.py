@@ -4,9 +4,11 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from gpuens.data.cells import without_blank_rows
+from gpuens.data.cells import text_frame
 from gpuens.data.formats.header import SAMPLE_ROWS, find_header
 from gpuens.data.names import find_column
 from gpuens.notices import log
@@ -20,7 +22,7 @@ def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
         if len(titles) > 1 and not sheet:
             log.warning(f"{path}: reading the sheet {title!r}. Choose {' or '.join(titles[1:])} with --sheet.")
         cells = book.parse(title, header=None, dtype=object, na_filter=False)
-    cells.index += 1
-    sample = [[str(cell).strip() for cell in row] for row in cells.head(SAMPLE_ROWS).to_numpy()]
-    names, start = find_header(path, sample)
-    yield without_blank_rows(cells.iloc[start:].set_axis(names, axis=1))
+    cells = cells.map(lambda cell: "" if pd.isna(cell) else str(cell).strip())  # NaN is an error such as #DIV/0!
+    names, start = find_header(path, cells.head(SAMPLE_ROWS).to_numpy().tolist())
+    columns = [pa.array(column, pa.string()) for column in cells.to_numpy()[start:].T]
+    yield text_frame(names, columns, np.arange(start, len(cells)) + 1)
