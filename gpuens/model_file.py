@@ -3,7 +3,8 @@
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
@@ -17,8 +18,9 @@ from gpuens.version import __version__
 
 FORMAT_VERSION = 1
 
-_FORMAT = "gpuens model"
+_HEADER = "gpuens-model.json"
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "pyod")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, LookupError, TypeError, ValueError, RuntimeError)
 
 
 def _installed_versions() -> dict[str, str]:
@@ -52,7 +54,6 @@ class ModelFile:
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the file, whole or not at all."""
         header = {
-            "format": _FORMAT,
             "format_version": FORMAT_VERSION,
             "versions": dict(self.versions),
             "kind": self.kind,
@@ -60,7 +61,7 @@ class ModelFile:
             "settings": dict(self.settings),
         }
         with atomic_output(path, overwrite) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as file:
-            file.writestr("model.json", json.dumps(header, indent=1))
+            file.writestr(_HEADER, json.dumps(header, indent=1))
             for name, array in self.arrays.items():
                 with file.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array, allow_pickle=False)
@@ -68,32 +69,30 @@ class ModelFile:
     @classmethod
     def load(cls, path: PathLike, kind: str | None = None) -> "ModelFile":
         """Read a file; with `kind`, refuse a model of any other kind."""
-        try:
-            with zipfile.ZipFile(path) as file:
-                header = json.loads(file.read("model.json"))
-                _check_header(path, header, kind)
-                names = [name.removesuffix(".npy") for name in file.namelist() if name.endswith(".npy")]
-                arrays = {
-                    name: np.lib.format.read_array(file.open(f"{name}.npy"), allow_pickle=False) for name in names
-                }
+        with open(path, "rb") as stream, _reading(path):
+            file = zipfile.ZipFile(stream)
+            header = json.loads(file.read(_HEADER))
+            if header["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {header['format_version']}, newer than this gpuens reads. "
+                    "Upgrade gpuens."
+                )
+            if kind not in (None, header["kind"]):
+                raise InputError(f"{path} holds a model of kind {header['kind']!r}, not {kind!r}.")
+            arrays = {
+                name.removesuffix(".npy"): np.lib.format.read_array(file.open(name), allow_pickle=False)
+                for name in file.namelist()
+                if name.endswith(".npy")
+            }
             preparation = Preparation.from_dict(header["preparation"])
             return cls(header["kind"], preparation, header["settings"], arrays, header["versions"])
-        except _Refused:
-            raise
-        except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"{path} is not a gpuens model, or is damaged ({error}).") from None
 
 
-class _Refused(InputError):
-    """A sound file that cannot be used here."""
-
-
-def _check_header(path: PathLike, header: dict[str, Any], kind: str | None) -> None:
-    if header["format"] != _FORMAT:
-        raise ValueError(f"its format is {header['format']!r}")
-    if header["format_version"] > FORMAT_VERSION:
-        raise _Refused(
-            f"{path} has format version {header['format_version']}, newer than this gpuens reads. Upgrade gpuens."
-        )
-    if kind not in (None, header["kind"]):
-        raise _Refused(f"{path} holds a model of kind {header['kind']!r}, not {kind!r}.")
+@contextmanager
+def _reading(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{path} is not a gpuens model, or is damaged ({error}).") from None

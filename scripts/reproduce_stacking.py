@@ -73,7 +73,7 @@ def beside_paper(name: str, ours: pd.DataFrame) -> pd.DataFrame:
     paper.insert(1, "improvement", paper["accuracy"] - paper["accuracy"].drop("stack").max())
     paired = [column + suffix for column in paper for suffix in ("", "_paper")]
     further = ["accuracy_std", "outlier_precision", "outlier_recall", "outlier_f", "average_precision"]
-    both = ours.loc[LEARNERS].join(paper, rsuffix="_paper").reindex(columns=paired + further)
+    both = ours.loc[LEARNERS].join(paper.add_suffix("_paper")).reindex(columns=paired + further)
     both.insert(0, "table", [TABLES[name]] * 5 + ["VII"])
     return both.rename(index=TITLES)
 

@@ -78,7 +78,7 @@ class StackEvaluation:
         follows, as ``accuracy_std`` and so on.
         """
         learners = self.per_seed.groupby("learner", sort=False)
-        return learners.mean() if len(self.seeds) == 1 else learners.mean().join(learners.std(), rsuffix="_std")
+        return learners.mean() if len(self.seeds) == 1 else learners.mean().join(learners.std().add_suffix("_std"))
 
     def score_matrix(self) -> ScoreMatrix:
         """Return the four base learners' out-of-fold probabilities under the first seed, ready for a sweep."""
