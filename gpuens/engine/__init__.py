@@ -1,0 +1,1 @@
+"""A score matrix and subsets in; AUCs or their summaries out."""

@@ -1,0 +1,53 @@
+"""Rough running times, for estimates and for cutting work into even pieces. No result depends on them."""
+
+from collections.abc import Sequence
+from math import log2
+
+from gpuens.engine.backend import share_work
+from gpuens.engine.problem import Problem
+from gpuens.procedures.forest import MOST_ROWS, TREES
+from gpuens.procedures.registry import Procedure
+
+# Nanoseconds per step (see `_steps`) on one 2021 server core, and on an H100.
+_NANOSECONDS = {
+    "cpu": {"sum": 0.25, "extreme": 0.5, "median": 0.5, "grouped": 1, "weighted": 1, "gaussian": 0.2, "knn": 1.2,
+            "iforest": 0.8, "custom": 1},
+    "cuda": {"sum": 4e-4, "extreme": 6e-4, "median": 6e-4, "grouped": 2e-3, "weighted": 2e-3, "gaussian": 5e-4,
+             "knn": 2e-3, "iforest": 6e-4},
+}  # fmt: skip
+_EXACT_SORT_FACTOR = 4  # average precision sorts float64 scores
+_ZETA_NANOSECONDS_PER_PAIR_STEP = 2
+_ZETA_NANOSECONDS_PER_SUBSET = 30
+
+
+def seconds(backend: str, problem: Problem, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
+    """Estimate the time of some procedures on `subsets` masks, on one CPU core or one card."""
+    total = 0.0
+    for procedure, *_ in share_work(procedures):
+        direct = subsets * _steps(problem, procedure) * _NANOSECONDS[backend][procedure.family] * 1e-9
+        transform = backend == "cpu" and consecutive and procedure.family == "extreme" and problem.metric == "auc"
+        total += min(direct, _transform_seconds(problem, subsets)) if transform else direct
+    return total
+
+
+def transform_pays(problem: Problem, procedure: Procedure, subsets: int) -> bool:
+    """Whether the subset-sum transform beats the direct route for `subsets` consecutive masks."""
+    return seconds("cpu", problem, [procedure], subsets, True) < seconds("cpu", problem, [procedure], subsets, False)
+
+
+def _transform_seconds(problem: Problem, subsets: int) -> float:
+    pair_steps = problem.anomalies * problem.normals * problem.width
+    return (pair_steps * _ZETA_NANOSECONDS_PER_PAIR_STEP + subsets * _ZETA_NANOSECONDS_PER_SUBSET) * 1e-9
+
+
+def _steps(problem: Problem, procedure: Procedure) -> float:
+    rows, members = problem.rows, problem.width / 2
+    counting = (rows + 20) * log2(rows + 20) * (_EXACT_SORT_FACTOR if problem.metric == "ap" else 1)
+    sample = min(problem.reference_rows, MOST_ROWS)
+    return counting + {
+        "weighted": 100 * members**2,
+        "gaussian": (rows + members) * members**2,
+        "knn": rows * (problem.reference_rows + 100),
+        "iforest": TREES * (rows * log2(sample) + 150 * sample**0.6),
+        "custom": 2e7 if procedure.name == "exemplar" else 2e4 + 10 * rows * members,
+    }.get(procedure.family, 0)

@@ -1,0 +1,1 @@
+"""The CPU backend: one module per family, in NumPy and Numba."""

@@ -1,0 +1,84 @@
+"""AUC of max and min for a whole range of masks, without ranking any subset.
+
+Take an anomaly and a normal, and walk down the values that either row holds. At each level let T be the detectors
+seen above it, A those on which the anomaly has this value and B those on which the normal has. Then
+[the anomaly's maximum wins at this level] − [the normal's does] = [the subset avoids T and B] − [it avoids T and A].
+One table collects these signs per avoided set, over all pairs, and a subset-sum transform reads off every subset.
+"""
+
+import numpy as np
+
+from gpuens.engine.jit import ONE, inline, jit
+from gpuens.engine.problem import Problem
+from gpuens.procedures.registry import Procedure
+
+CUBE_BITS = 21
+_CACHED_BITS = 14
+
+
+def transform_counts(problem: Problem, procedure: Procedure, masks: range, counts: np.ndarray) -> None:
+    """Fill `counts` for consecutive masks."""
+    sign = 1 if procedure.combiner == "max" else -1  # the minimum is the negated maximum of the negated scores
+    values = sign * problem.statistics.normalise(procedure, problem.columns).T
+    order = np.argsort(-values, axis=1)
+    falling = np.ascontiguousarray(np.take_along_axis(values, order, axis=1))
+    leading = np.zeros((problem.rows, problem.width + 1), np.uint64)
+    np.cumsum(ONE << order.astype(np.uint64), axis=1, out=leading[:, 1:])
+
+    bits = min((len(masks) - 1).bit_length(), CUBE_BITS)
+    for base in range(masks.start >> bits << bits, masks.stop, 1 << bits):
+        table = np.zeros(1 << bits, np.int64)
+        _collect(falling, leading, problem.anomalies, np.uint64(base), table)
+        _transform(table)
+        start, stop = max(base, masks.start), min(base + len(table), masks.stop)
+        lead = table[::-1][start - base : stop - base]  # reversed, the table is indexed by the complement
+        part = counts[start - masks.start : stop - masks.start]
+        (np.add if sign > 0 else np.subtract)(problem.anomalies * problem.normals, lead, out=part)
+
+
+@jit
+def _collect(falling: np.ndarray, leading: np.ndarray, anomalies: int, base: np.uint64, table: np.ndarray) -> None:
+    """Add the signs of "the anomaly wins" and subtract those of "the normal wins", for the masks from `base` on."""
+    free, width = np.uint64(len(table) - 1), falling.shape[1]
+    for a in range(anomalies):
+        for b in range(anomalies, len(falling)):
+            # Walk down both rows' values. Once a fixed member is passed, no subset of the cube avoids the set.
+            i = j = 0
+            avoided = np.uint64(0)
+            while i < width and j < width and not avoided & base:
+                level = max(falling[a, i], falling[b, j])
+                while i < width and falling[a, i] == level:
+                    i += 1
+                while j < width and falling[b, j] == level:
+                    j += 1
+                without_a, without_b = avoided | leading[a, i], avoided | leading[b, j]
+                table[without_b & free] += not without_b & base
+                table[without_a & free] -= not without_a & base
+                avoided = without_a | without_b
+
+
+@jit
+def _transform(table: np.ndarray) -> None:
+    """Replace each entry by the sum over the subsets of its index."""
+    block = min(len(table), 1 << _CACHED_BITS)
+    for start in range(0, len(table), block):
+        _spread(table[start : start + block], 1)
+    _spread(table, block)
+
+
+@inline
+def _spread(table: np.ndarray, step: int) -> None:
+    if step == 1 and len(table) >= 8:
+        for i in range(0, len(table), 8):
+            part = table[i : i + 8]
+            for bit in (1, 2, 4):
+                for j in range(8):
+                    if j & bit:
+                        part[j] += part[j - bit]
+        step = 8
+    while step < len(table):
+        for start in range(0, len(table), 2 * step):
+            lower, upper = table[start : start + step], table[start + step : start + 2 * step]
+            for i in range(step):
+                upper[i] += lower[i]
+        step *= 2

@@ -1,0 +1,30 @@
+"""What every family's `scorer` function takes and returns."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from gpuens.procedures.statistics import Statistics
+
+# score(masks, out) fills out[procedure, mask, row] with scores that rank as the procedure's do. It is thread-safe.
+Score = Callable[[np.ndarray, np.ndarray], object]
+
+
+class Rows(Protocol):
+    """Rows to score, and the statistics to score them with; see `Problem`, which is one."""
+
+    @property
+    def statistics(self) -> Statistics: ...
+
+    @property
+    def columns(self) -> np.ndarray: ...
+
+    @property
+    def neighbour_ranks(self) -> np.ndarray: ...
+
+    @property
+    def group_bits(self) -> int: ...
+
+    @property
+    def row_order(self) -> np.ndarray: ...

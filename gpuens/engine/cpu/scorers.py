@@ -1,0 +1,24 @@
+"""Which module scores which family."""
+
+from collections.abc import Sequence
+
+from gpuens.engine.cpu import custom, gaussian, grouped, iforest, knn, order, sums, weighted
+from gpuens.engine.cpu.rows import Rows, Score
+from gpuens.procedures.registry import Procedure
+
+_SCORERS = {
+    "sum": sums.scorer,
+    "extreme": order.scorer,
+    "median": order.scorer,
+    "grouped": grouped.scorer,
+    "weighted": weighted.scorer,
+    "gaussian": gaussian.scorer,
+    "knn": knn.scorer,
+    "iforest": iforest.scorer,
+    "custom": custom.scorer,
+}
+
+
+def make_scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
+    """Prepare to score procedures that share their work."""
+    return _SCORERS[procedures[0].family](rows, procedures)

@@ -1,0 +1,180 @@
+"""From counts to `Totals`.
+
+A subset adds its count to a few cells, indexed by groups of its mask's bits. The sums per detector and per pair are
+then marginals of those tables.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from gpuens.engine import summary
+from gpuens.engine.jit import ONE, inline, jit, lowest_bit, popcount
+from gpuens.engine.problem import Problem
+from gpuens.engine.summary import (
+    COUNT,
+    ERROR_FLOOR,
+    HISTOGRAM_BINS,
+    LOG_ERROR,
+    MEMBERS_COUNT,
+    MEMBERS_LOG_ERROR,
+    REACHES_MEMBERS,
+    REACHES_POOL,
+    SUBSETS,
+    TOP,
+    Totals,
+)
+
+
+class Tally:
+    """Makes the totals of any procedure on some masks; what depends only on the masks is done once."""
+
+    def __init__(self, problem: Problem, masks: np.ndarray, sizes: tuple[int, int]) -> None:
+        self._problem, self._masks, self._sizes = problem, masks, sizes
+        self._by_size = np.zeros((problem.width + 1, summary.FIELDS))
+        self._needed = _baselines(masks, problem.singles, problem.scale, problem.slack, self._by_size)
+        self._detectors, self._pairs = self._marginals(np.ones(len(masks), np.int64))
+
+    def __call__(self, counts: np.ndarray) -> Totals:
+        problem, by_size = self._problem, self._by_size.copy()
+        pool = summary.pool_thresholds(problem)
+        histogram, best_counts, best_masks = _tally(
+            counts, self._masks, self._needed, pool, problem.scale, *self._sizes, by_size
+        )
+        detectors, pairs = self._marginals(counts)
+        detectors, pairs = np.stack([detectors, self._detectors]), np.stack([pairs, self._pairs])
+        return Totals(by_size, detectors, pairs, histogram, best_counts, best_masks)
+
+    def _marginals(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        width = self._problem.width
+        bits = min(max(len(counts).bit_length() // 2 - 1, 1), 7, width)
+        groups, holds = -(-width // bits), _holds(bits)
+        by_size = np.zeros((groups * bits + 1, groups, 1 << bits))
+        by_pair = np.zeros((groups, groups, 1 << bits, 1 << bits))
+        _scatter(counts, self._masks, bits, *self._sizes, by_size, by_pair)
+        pairs = np.zeros((groups, bits, groups, bits))
+        first, second = np.triu_indices(groups, 1)
+        pairs[first, :, second] = np.einsum(
+            "xa,gxb->gab", holds, np.einsum("gxy,yb->gxb", by_pair[first, second], holds)
+        )
+        own, counted = np.arange(groups), by_size[self._sizes[0] : self._sizes[1] + 1].sum(axis=0)
+        pairs[own, :, own] = np.einsum("gx,xa,xb->gab", counted, holds, holds)
+        detectors = np.einsum("sgx,xa->sga", by_size[: width + 1], holds).reshape(width + 1, -1)
+        return detectors[:, :width], pairs.reshape(groups * bits, -1)[:width, :width]
+
+
+@cache
+def _holds(bits: int) -> np.ndarray:
+    return np.asfortranarray(np.arange(1 << bits)[:, None] >> np.arange(bits) & 1, dtype=np.float64)
+
+
+@jit
+def _scatter(
+    counts: np.ndarray, masks: np.ndarray, bits: int, least: int, most: int, by_size: np.ndarray, by_pair: np.ndarray
+) -> None:
+    """Masks in a row often differ only in their lowest group, so the others' cells are updated once per such run."""
+    groups, step = len(by_pair), np.uint64(bits)
+    one_group = (ONE << step) - ONE
+    run_by_size, run_counted = np.zeros(bits + 1), 0.0
+    for i, mask in enumerate(masks):
+        count, size, lowest = float(counts[i]), popcount(mask), mask & one_group
+        by_size[np.uint64(size), 0, lowest] += count
+        run_by_size[np.uint64(popcount(lowest))] += count
+        if least <= size <= most:
+            run_counted += count
+            for g in range(1, groups):
+                by_pair[0, g, lowest, mask >> np.uint64(g * bits) & one_group] += count
+        if i + 1 == len(masks) or masks[i + 1] >> step != mask >> step:
+            for g in range(1, groups):
+                members = mask >> np.uint64(g * bits) & one_group
+                for more in range(bits + 1):
+                    by_size[popcount(mask >> step) + more, g, members] += run_by_size[more]
+                for h in range(g + 1, groups):
+                    by_pair[g, h, members, mask >> np.uint64(h * bits) & one_group] += run_counted
+            run_by_size[:], run_counted = 0, 0.0
+
+
+@inline
+def _add_log_error(by_size: np.ndarray, products: np.ndarray, size: int, field: int, value: float) -> None:
+    """Logarithms are slow, so factors pile up in `products` until it nears underflow."""
+    products[size, field] *= 1 - value + ERROR_FLOOR
+    if products[size, field] < 1e-280:
+        by_size[size, field] += np.log(products[size, field])
+        products[size, field] = 1
+
+
+@inline
+def _flush(by_size: np.ndarray, products: np.ndarray) -> None:
+    for size in range(len(by_size)):
+        for field in range(by_size.shape[1]):
+            by_size[size, field] += np.log(products[size, field])
+
+
+@jit
+def _baselines(masks: np.ndarray, singles: np.ndarray, scale: int, slack: int, by_size: np.ndarray) -> np.ndarray:
+    """Fill the fields that depend only on the masks; return the counts that reach each subset's three baselines."""
+    needed, products = np.empty((len(masks), 3), np.int64), np.ones(by_size.shape)
+    for i, mask in enumerate(masks):
+        size = np.uint64(popcount(mask))
+        worst, total, best = scale, 0, 0
+        while mask:
+            single = singles[np.uint64(lowest_bit(mask))]
+            worst, total, best = min(worst, single), total + single, max(best, single)
+            mask &= mask - ONE
+        by_size[size, SUBSETS] += 1
+        for j, (count, members) in enumerate(((worst, 1), (total, np.int64(size)), (best, 1))):
+            needed[i, j] = (count + members - 1) // members - slack
+            by_size[size, MEMBERS_COUNT + j] += count
+            _add_log_error(by_size, products, size, MEMBERS_LOG_ERROR + j, count / (scale * members))
+    _flush(by_size, products)
+    return needed
+
+
+@jit
+def _tally(
+    counts: np.ndarray,
+    masks: np.ndarray,
+    needed: np.ndarray,
+    pool: np.ndarray,
+    scale: int,
+    least: int,
+    most: int,
+    by_size: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    histogram, products = np.zeros(HISTOGRAM_BINS, np.int64), np.ones(by_size.shape)
+    reached = np.zeros((len(by_size), 4, 4), np.int64)
+    # The first TOP places rank the counted subsets; then comes one place per size.
+    best_counts, best_masks = np.full(TOP + len(by_size), -1, np.int64), np.zeros(TOP + len(by_size), np.uint64)
+    for i, mask in enumerate(masks):
+        count, size = counts[i], np.uint64(popcount(mask))
+        by_size[size, COUNT] += count
+        _add_log_error(by_size, products, size, LOG_ERROR, count / scale)
+        of_members = np.int64(count >= needed[i, 0]) + (count >= needed[i, 1]) + (count >= needed[i, 2])
+        of_pool = np.int64(count >= pool[0]) + (count >= pool[1]) + (count >= pool[2])
+        reached[size, np.uint64(of_members), np.uint64(of_pool)] += 1
+        place = TOP + np.int64(size)
+        if _better(count, mask, best_counts[place], best_masks[place]):
+            best_counts[place], best_masks[place] = count, mask
+        if least <= np.int64(size) <= most:
+            histogram[min(np.uint64(count * HISTOGRAM_BINS) // np.uint64(scale), np.uint64(HISTOGRAM_BINS - 1))] += 1
+            place = TOP
+            while place and _better(count, mask, best_counts[place - 1], best_masks[place - 1]):
+                place -= 1
+                if place < TOP - 1:
+                    best_counts[place + 1], best_masks[place + 1] = best_counts[place], best_masks[place]
+                best_counts[place], best_masks[place] = count, mask
+    _flush(by_size, products)
+    for s in range(len(by_size)):
+        for a in range(4):
+            for b in range(4):
+                for j in range(3):
+                    by_size[s, REACHES_MEMBERS + j] += reached[s, a, b] * (a > j)
+                    by_size[s, REACHES_POOL + j] += reached[s, a, b] * (b > j)
+    return histogram, best_counts, best_masks
+
+
+@inline
+def _better(count: int, mask: np.uint64, other_count: int, other_mask: np.uint64) -> bool:
+    if count != other_count:
+        return count > other_count
+    return popcount(mask) < popcount(other_mask) or (popcount(mask) == popcount(other_mask) and mask < other_mask)

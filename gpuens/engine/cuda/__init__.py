@@ -1,0 +1,1 @@
+"""The CUDA backend: one launcher per family. Only `device` uses CuPy."""

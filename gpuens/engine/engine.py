@@ -1,0 +1,187 @@
+"""The engine: chooses a backend and evaluates or summarises subsets on it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpuens.data.matrix import ScoreMatrix
+from gpuens.engine import cost
+from gpuens.engine.backend import Backend, by_family
+from gpuens.engine.cpu.backend import CpuBackend
+from gpuens.engine.problem import Problem
+from gpuens.engine.subsets import Masks, check_masks
+from gpuens.engine.summary import Summary, finish
+from gpuens.errors import BackendError, InputError
+from gpuens.notices import log
+from gpuens.procedures.registry import Procedure, resolve
+
+BACKENDS = ("auto", "cuda", "cpu")
+_MASKS_PER_CALL = {"cpu": 1 << 21, "cuda": 1 << 24}
+_COUNTS_PER_CALL = 1 << 25
+_MOST_RETURNED_VALUES = 1 << 30
+
+_announced: set[str] = set()
+
+
+class Results(NamedTuple):
+    """What `Engine.summarise` returns, by procedure name."""
+
+    summaries: dict[str, Summary]
+    auc: dict[str, np.ndarray]  # every subset's value; empty unless asked for
+
+
+class Engine:
+    """Evaluates subsets on one card or on this machine's cores. Use an engine from one thread at a time.
+
+    Parameters
+    ----------
+    backend : {"auto", "cuda", "cpu"}
+        ``auto`` takes CUDA if it works, and leaves users' Python procedures to the CPU. ``cuda`` never falls back.
+    jobs : int, optional
+        CPU cores to use; by default all.
+    memory : float, optional
+        The most device memory to use, in GB; by default 4, or less if the card has less free.
+
+    Attributes
+    ----------
+    name : str
+        ``cuda`` or ``cpu``.
+    description : str
+        The hardware.
+    announcement : str
+        Which backend was taken, and why.
+    """
+
+    def __init__(self, backend: str = "auto", jobs: int | None = None, memory: float | None = None) -> None:
+        if backend not in BACKENDS:
+            raise InputError(f"Unknown backend {backend!r}. Choose from {', '.join(BACKENDS)}.")
+        self._cpu = CpuBackend(jobs)
+        self._main: Backend = self._cpu
+        self._strict = backend == "cuda"
+        why = ""
+        if backend != "cpu":
+            from gpuens.engine.cuda.backend import CudaBackend
+
+            try:
+                self._main = CudaBackend(self._cpu, memory)
+            except BackendError as error:
+                if self._strict:
+                    raise
+                why = f" {error}"
+        self.name, self.description = self._main.name, self._main.description
+        self.announcement = f"Backend: {self.name} ({self.description}).{why}"
+
+    def check(self, procedures: Sequence[Procedure]) -> None:
+        """Refuse procedures that this engine may not run."""
+        if self._strict and (custom := [procedure.name for procedure in procedures if procedure.is_custom]):
+            raise InputError(f"{custom[0]} is a Python function and runs only on the CPU. Use --backend auto or cpu.")
+
+    def seconds(self, problem: Problem, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
+        """Estimate the time that `subsets` masks take here; `consecutive` if they come as a range."""
+        total = 0.0
+        for backend, share in self._route(procedures):
+            alone = cost.seconds(backend.name, problem, share, subsets, consecutive)
+            total += alone / (self._cpu.jobs if backend is self._cpu else 1)
+        return total
+
+    def values(
+        self, problem: Problem, procedures: Sequence[Procedure], masks: Masks, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the metric of each procedure and mask, as float64 (procedures, masks)."""
+        values = np.empty((len(procedures), len(masks))) if out is None else out
+        for backend, share, part in self._calls(procedures, len(masks), keep=True):
+            counts = backend.run(problem, share, masks[part], None, True).counts
+            assert counts is not None
+            for row, procedure in enumerate(procedures):
+                if procedure in share:
+                    np.divide(counts[share.index(procedure)], problem.scale, out=values[row, part])
+        return values
+
+    def summarise(
+        self,
+        problem: Problem,
+        procedures: Sequence[Procedure],
+        masks: Masks,
+        sizes: tuple[int, int],
+        keep: bool = False,
+    ) -> Results:
+        """Summarise distinct masks. `sizes` are the least and greatest size that count; `keep` returns all values."""
+        results = Results({}, {procedure.name: np.empty(len(masks)) for procedure in procedures if keep})
+        for backend, share, part in self._calls(procedures, len(masks), keep):
+            counts, totals = backend.run(problem, share, masks[part], sizes, keep)
+            assert totals is not None
+            for row, procedure in enumerate(share):
+                summary, earlier = finish(totals[row], problem, sizes), results.summaries.get(procedure.name)
+                results.summaries[procedure.name] = earlier + summary if earlier else summary
+                if counts is not None:
+                    results.auc[procedure.name][part] = counts[row] / problem.scale
+        return results
+
+    def _route(self, procedures: Sequence[Procedure]) -> list[tuple[Backend, list[Procedure]]]:
+        self.check(procedures)
+        distinct = list(dict.fromkeys(procedures))
+        on_card = [procedure for procedure in distinct if self.name == "cuda" and not procedure.is_custom]
+        on_host = by_family([procedure for procedure in distinct if procedure not in on_card])
+        return [(self._main, on_card)] * bool(on_card) + [(self._cpu, family) for family in on_host]
+
+    def _calls(
+        self, procedures: Sequence[Procedure], masks: int, keep: bool
+    ) -> Iterator[tuple[Backend, list[Procedure], slice]]:
+        """Cut the work into calls whose results take bounded host memory."""
+        for backend, share in self._route(procedures):
+            step = min(_MASKS_PER_CALL[backend.name], _COUNTS_PER_CALL // len(share) if keep else masks)
+            for start in range(0, masks, max(step, 1)):
+                yield backend, share, slice(start, start + step)
+
+
+def evaluate(
+    matrix: ScoreMatrix,
+    procedures: str | Sequence[str] | None = None,
+    masks: ArrayLike | None = None,
+    backend: str = "auto",
+    *,
+    metric: str = "auc",
+    seed: int = 0,
+    jobs: int | None = None,
+) -> np.ndarray:
+    """Return the ROC-AUC of subsets of a matrix's detectors under some procedures; ties count half.
+
+    Parameters
+    ----------
+    matrix : ScoreMatrix
+    procedures : str or sequence of str, optional
+        Names or globs, such as ``"mean:*,irt"``; by default the paper's 50.
+    masks : sequence of int, optional
+        Nonzero; bit j selects ``matrix.names[j]``. By default all ``2**M`` subsets, indexed by mask, NaN at 0.
+    backend : {"auto", "cuda", "cpu"}
+    metric : {"auc", "ap"}
+        ROC-AUC or average precision.
+    seed : int
+        For ``iforest``, ``aom`` and ``moa``.
+    jobs : int, optional
+        CPU cores to use; by default all.
+
+    Returns
+    -------
+    float64 ndarray of shape (n_procedures, n_masks)
+    """
+    if not isinstance(matrix, ScoreMatrix):
+        raise InputError(f"matrix must be a ScoreMatrix, not {type(matrix).__name__}. See gpuens.load_scores.")
+    problem, chosen = Problem(matrix, metric, seed), resolve(procedures)
+    if masks is None and len(chosen) << problem.width > _MOST_RETURNED_VALUES:
+        raise InputError(
+            f"{len(chosen)} procedures on all subsets of {problem.width} detectors are over 2^30 values (8 GB). "
+            "Give masks, or use gpuens.sweep, which keeps only summaries."
+        )
+    checked = None if masks is None else check_masks(masks, problem.width)
+    engine = Engine(backend, jobs)
+    if backend == "auto" and engine.announcement not in _announced:
+        _announced.add(engine.announcement)
+        log.warning(engine.announcement)
+    if checked is not None:
+        return engine.values(problem, chosen, checked)
+    values = np.full((len(chosen), 1 << problem.width), np.nan)
+    engine.values(problem, chosen, range(1, 1 << problem.width), out=values[:, 1:])
+    return values

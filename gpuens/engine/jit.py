@@ -1,0 +1,64 @@
+"""The Numba settings of all compiled loops, and the machine instructions that Numba does not expose.
+
+There is no fast-math: every operation rounds as written, which is what makes the backends agree to the last bit.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+ONE = np.uint64(1)
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """Compile without the GIL, with the disk cache on if any folder for it is writable."""
+    try:
+        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+    except RuntimeError:
+        return numba.njit(function, nogil=True, error_model="numpy")
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Compile a helper into its callers."""
+    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a × b + c, rounded once."""
+    signature = types.float64(types.float64, types.float64, types.float64)
+    return signature, lambda context, builder, _, values: builder.fma(*values)
+
+
+@intrinsic
+def popcount(typing: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, _, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The position of the lowest set bit; 64 if there is none."""
+    return types.int64(types.uint64), lambda context, builder, _, values: builder.cttz(values[0], ir.IntType(1)(0))
+
+
+@inline
+def list_members(mask: np.uint64, members: np.ndarray) -> int:
+    """Write the positions of the set bits, rising, and return their number."""
+    size = popcount(mask)
+    for i in range(size):
+        members[i] = lowest_bit(mask)
+        mask &= mask - ONE
+    return size
+
+
+@inline
+def mix(state: np.uint64) -> np.uint64:
+    """A 64-bit hash: the SplitMix64 finaliser."""
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))

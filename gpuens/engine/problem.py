@@ -1,0 +1,89 @@
+"""A score matrix, prepared for the backends."""
+
+from functools import cached_property
+
+import numpy as np
+
+from gpuens.data.matrix import ScoreMatrix
+from gpuens.errors import InputError
+from gpuens.procedures.statistics import Statistics
+
+METRICS = ("auc", "ap")
+MOST_DETECTORS = 64
+MOST_ROWS = 1_000_000
+MOST_REFERENCE_ROWS = 1_000_000
+
+_WIDEST_GROUP = 7
+_TABLE_BYTES = 32 << 20
+
+
+class Problem:
+    """One matrix under one metric and seed.
+
+    Backends return integer *counts*, and the metric is ``count / scale``. For AUC a count is 2 per pair the anomaly
+    wins and 1 per tie. For average precision it is the sum, over the anomalies, of the precision at their score in
+    units of ``1 / precision_unit``. Integers make results independent of the order of the work.
+
+    Attributes
+    ----------
+    columns : ndarray of shape (width, rows)
+        Raw test scores, with the anomalies' rows first.
+    slack : int
+        How far rounding can set two equal counts apart.
+    group_bits : int
+        A sum over members is taken within groups of this many detectors, rising, then across the groups,
+        falling. Backends tabulate the groups' partial sums, and round alike because they keep to this order.
+    """
+
+    def __init__(self, matrix: ScoreMatrix, metric: str = "auc", seed: int = 0) -> None:
+        if metric not in METRICS:
+            raise InputError(f"Unknown metric {metric!r}. Choose from {', '.join(METRICS)}.")
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise InputError(f"The seed must be a whole number of 0 or more, not {seed!r}.")
+        self.matrix, self.metric, self.seed = matrix, metric, int(seed)
+        self.rows, self.width = matrix.scores.shape
+        self.reference_rows = len(matrix.reference)
+        for size, most, what in (
+            (self.width, MOST_DETECTORS, "detectors"),
+            (self.rows, MOST_ROWS, "test rows"),
+            (self.reference_rows, MOST_REFERENCE_ROWS, "reference rows"),
+        ):
+            if size > most:
+                raise InputError(f"{matrix.name} has {size:,} {what}; the limit is {most:,}.")
+        self.anomalies = int(np.count_nonzero(matrix.labels))
+        self.normals = self.rows - self.anomalies
+        self.precision_unit = 1 << (52 - self.anomalies.bit_length())
+        self.scale = self.anomalies * (2 * self.normals if metric == "auc" else self.precision_unit)
+        self.slack = 0 if metric == "auc" else self.anomalies
+        fitting = (b for b in range(_WIDEST_GROUP, 1, -1) if (-(-self.width // b) << b) * self.rows * 8 <= _TABLE_BYTES)
+        self.group_bits = next(fitting, 1)
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        matrix = self.matrix
+        return Statistics(matrix.scores, matrix.reference if matrix.has_reference else None, matrix.names, self.seed)
+
+    @cached_property
+    def row_order(self) -> np.ndarray:
+        return np.argsort(self.matrix.labels == 0, kind="stable")
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        return self.statistics.scores.take(self.row_order, axis=1)
+
+    @cached_property
+    def neighbour_ranks(self) -> np.ndarray:
+        return self.statistics.neighbour_ranks(not self.matrix.has_reference)
+
+    @cached_property
+    def singles(self) -> np.ndarray:
+        """The count of each detector alone, on its raw scores."""
+        return np.array([self._count(column) for column in self.columns], np.int64)
+
+    def _count(self, column: np.ndarray) -> int:
+        anomalies, normals = np.sort(column[: self.anomalies]), np.sort(column[self.anomalies :])
+        beaten = normals.searchsorted(anomalies, "left")
+        if self.metric == "auc":
+            return int(beaten.sum() + normals.searchsorted(anomalies, "right").sum())
+        found = self.anomalies - anomalies.searchsorted(anomalies, "left")
+        return int(np.rint(found * float(self.precision_unit) / (found + self.normals - beaten)).sum())

@@ -1,0 +1,1 @@
+"""The one registry of normalisers and combiners, and the statistics they are fitted from."""

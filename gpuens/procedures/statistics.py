@@ -1,0 +1,144 @@
+"""Everything the procedures learn that does not depend on the subset. No label is used.
+
+It is computed once on the host and serves both backends. Tables are (detectors, rows).
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuens.errors import InputError
+from gpuens.procedures.forest import Forest, prepare_forest
+from gpuens.procedures.normalisers import Affine, Rank, fit_normaliser
+from gpuens.procedures.registry import NEIGHBOURS, Procedure
+
+_RIDGE = 1e-6
+_GREEDY_TOP = 5
+_LOGIT_MARGIN = 1e-4
+_LARGEST_CUSTOM_VALUE = 1e70  # its fourth power, summed over 64 members, is still finite
+
+
+class Targets(NamedTuple):
+    """What `greedy` needs: the rows that are in any detector's top five, and moments of the centred columns."""
+
+    owners: np.ndarray  # (candidates,) mask of the detectors that have the row in their top five
+    values: np.ndarray  # (candidates, detectors)
+    gram: np.ndarray  # (detectors, detectors) over all rows
+    rows: int
+
+
+class Statistics:
+    """Lazily fitted statistics of test scores and reference scores, both given as (rows, detectors).
+
+    Without `reference`, the test rows serve as it.
+    """
+
+    def __init__(self, scores: np.ndarray, reference: np.ndarray | None, names: Sequence[str], seed: int) -> None:
+        self.scores = np.array(scores.T, dtype=np.float64, order="C")
+        self.reference = self.scores if reference is None else np.array(reference.T, dtype=np.float64, order="C")
+        self.names, self.seed = names, seed
+        self._normalisers: dict[str, Affine | Rank] = {}
+
+    def normaliser(self, name: str) -> Affine | Rank:
+        """Return a fitted built-in normaliser."""
+        if name not in self._normalisers:
+            self._normalisers[name] = fit_normaliser(name, self.reference)
+        return self._normalisers[name]
+
+    def normalise(self, procedure: Procedure, columns: np.ndarray) -> np.ndarray:
+        """Apply a procedure's normaliser to raw scores."""
+        if procedure.normalise:
+            return _custom_normalise(procedure, columns, self.reference)
+        if procedure.normaliser == "logit":
+            return self.logit(columns)
+        return self.normaliser(procedure.normaliser)(columns)
+
+    def logit(self, columns: np.ndarray) -> np.ndarray:
+        """Return the responses of `irt`. Beyond the test rows' range, where the logit ends, it follows its tangent."""
+        share = fit_normaliser("minmax", self.scores)(columns)
+        inside = share.clip(0, 1)
+        p = _LOGIT_MARGIN + (1 - 2 * _LOGIT_MARGIN) * inside
+        return np.log(p / (1 - p)) + (share - inside) / _LOGIT_MARGIN
+
+    def neighbour_ranks(self, rows_are_reference: bool) -> np.ndarray:
+        """Return the 1-based rank of each k's distance. A reference row is its own nearest, which is skipped."""
+        return np.minimum(np.array(NEIGHBOURS) + rows_are_reference, self.reference.shape[1]).astype(np.int32)
+
+    def weight_inputs(self, procedure: Procedure) -> tuple:
+        """Return the arguments from which a backend learns the weights of `affinity`, `greedy` or `irt`."""
+        if procedure.combiner == "affinity":
+            return (self.similarity,)
+        if procedure.combiner == "greedy":
+            return self.targets
+        # EM stops when n/2 × |change of Σ ln ψ| < 0.01. As a bound on a product this needs no logarithm.
+        return self.response_covariance, math.exp(0.02 / self.scores.shape[1])
+
+    @cached_property
+    def reference_zscores(self) -> np.ndarray:
+        return self.normaliser("zscore")(self.reference)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """Of the reference z-scores, with the ridge of `gaussian`."""
+        return _covariance(self.reference_zscores) + _RIDGE * np.eye(len(self.scores))
+
+    @cached_property
+    def response_covariance(self) -> np.ndarray:
+        return _covariance(self.logit(self.scores))
+
+    @cached_property
+    def similarity(self) -> np.ndarray:
+        """Negative squared distances between the detectors' test z-scores."""
+        z = self.normaliser("zscore")(self.scores)
+        return -np.array([np.square(z - column).sum(axis=1) for column in z])
+
+    @cached_property
+    def targets(self) -> Targets:
+        x = self.normaliser("minmax")(self.scores)
+        owners = np.zeros(x.shape[1], np.uint64)
+        for detector, column in enumerate(x):
+            owners[np.argsort(-column, kind="stable")[:_GREEDY_TOP]] |= np.uint64(1 << detector)
+        x -= x.mean(axis=1, keepdims=True)
+        candidates = np.flatnonzero(owners)
+        return Targets(owners[candidates], x[:, candidates].T.copy(), _gram(x), x.shape[1])
+
+    @cached_property
+    def forest(self) -> Forest:
+        return prepare_forest(self.reference_zscores, self.seed)
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """A random uint64 per detector. It follows the name, so a subset draws alike in any pool."""
+        digests = (hashlib.blake2b(repr((self.seed, name)).encode(), digest_size=8).digest() for name in self.names)
+        return np.array([int.from_bytes(digest) for digest in digests], np.uint64)
+
+    @cached_property
+    def group_order(self) -> np.ndarray:
+        """The seeded order in which `aom` and `moa` deal detectors into groups."""
+        return self.keys.argsort().astype(np.int32)
+
+
+def _gram(columns: np.ndarray) -> np.ndarray:
+    # Not BLAS, whose rounding changes with the thread count: shards of one study must agree.
+    return np.einsum("ar,br->ab", columns, columns)
+
+
+def _covariance(columns: np.ndarray) -> np.ndarray:
+    return _gram(columns - columns.mean(axis=1, keepdims=True)) / columns.shape[1]
+
+
+def _custom_normalise(procedure: Procedure, columns: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    assert procedure.normalise
+    what = f"The normaliser {procedure.normaliser!r}"
+    try:
+        pairs = zip(columns, reference, strict=True)
+        values = np.array([procedure.normalise(x.copy(), known.copy()) for x, known in pairs], dtype=np.float64)
+    except Exception as error:
+        raise InputError(f"{what} failed: {type(error).__name__}: {error}") from error
+    if values.shape != columns.shape or not (np.abs(values) < _LARGEST_CUSTOM_VALUE).all():
+        raise InputError(f"{what} must return one finite value, under 1e70 in size, per score.")
+    return values
