@@ -44,9 +44,9 @@ def giveaways(features: pd.DataFrame) -> dict[str, str]:
     for name, column in features.items():
         text = column.dtype != np.float64
         values = column.to_numpy()
-        values = values[values != ""] if text else values[~np.isnan(values)]
+        values = values[values != ""] if text else values[np.isfinite(values)]
         whole = text or (values == np.rint(values)).all()
-        if not len(values):
+        if not len(values) and (text or column.isna().all()):
             found[name] = "empty"
         elif is_id(name) or (whole and _ROW_NAMES.fullmatch(key(name)) and 4 * column.nunique() > len(values)):
             found[name] = "a row number or id"

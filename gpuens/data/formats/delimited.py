@@ -37,6 +37,8 @@ def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
         rows.append([cell.strip().strip('"') for cell in row])
         ends.append(reader.line_num)
     names, start = find_header(path, rows)
+    if start == len(rows) < SAMPLE_ROWS:
+        return
     cells = [cell for row in rows[start:] for cell in row if "," in cell and re.match(_DECIMAL_COMMA, cell)]
     commas_seen = any(separator == ";" or not re.match(_THOUSANDS % ",", cell) for cell in cells)
 
@@ -99,5 +101,4 @@ def _blocks(path: Path, separator: str, width: int, skip: int) -> Iterator[tuple
                 f"{path}, row {row.number}: expected {width} cells separated by {separator!r}, "
                 f"but found {row.actual_columns} in {row.text[:60]!r}."
             ) from None
-        if "Empty CSV file" not in str(error):
-            raise
+        raise

@@ -1,0 +1,193 @@
+"""Every format, and every way of saving a text file, gives the same table."""
+
+import gzip
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+import scipy.sparse
+
+from gpuens import InputError, read_table
+from gpuens.data import formats
+from gpuens.data.formats import delimited
+from gpuens.data.table import read_chunks
+
+X = np.random.default_rng(0).normal(size=(30, 3)) * [1, 1000, 1e-7]
+Y = (np.arange(30) % 5 == 0).astype(np.uint8)
+FRAME = pd.DataFrame(X, columns=["flow", "heat", "noise"]).assign(label=Y)
+CSV = FRAME.to_csv(index=False, lineterminator="\n")
+HEAD, BODY = CSV.split("\n", 1)
+
+
+def hdf5(path, userblock_size=0, **arrays):
+    with h5py.File(path, "w", userblock_size=userblock_size) as file:
+        for name, values in arrays.items():
+            file[name] = values
+
+
+def titled_workbook(path):
+    with pd.ExcelWriter(path) as book:
+        FRAME.to_excel(book, startrow=2, startcol=1)
+        book.sheets["Sheet1"]["A1"] = "Pump readings"
+
+
+def write(tmp_path, text, name="data.csv"):
+    (tmp_path / name).write_bytes(text.encode())
+    return tmp_path / name
+
+
+WRITERS = {
+    "yano.npz": lambda path: np.savez(path, x=X, y=Y, desc=np.array({}, dtype=object)),
+    "adbench.npz": lambda path: np.savez_compressed(path, X=X.astype(">f8"), y=Y[:, None]),
+    "columns.npz": lambda path: np.savez(path, **FRAME),
+    "odds.mat": lambda path: scipy.io.savemat(path, {"X": X, "y": Y[:, None]}),
+    "sparse.mat": lambda path: scipy.io.savemat(path, {"X": scipy.sparse.csc_matrix(X), "y": Y}),
+    "v73.mat": lambda path: hdf5(path, 512, X=X.T, y=Y[None, :]),
+    "plain.h5": lambda path: hdf5(path, X=X, y=np.where(Y, b"Outlier", b"Inlier")),
+    "group.hdf5": lambda path: hdf5(path, **{"run/data": X, "run/labels": Y}),
+    "records.h5": lambda path: hdf5(path, rows=FRAME.to_records(index=False)),
+    "indexed.parquet": lambda path: FRAME.set_axis(np.arange(30)[::-1] ** 2).to_parquet(path),
+    "plain.xlsx": lambda path: FRAME.to_excel(path, index=False),
+    "titled.xlsx": titled_workbook,
+    "tabs.TSV": lambda path: FRAME.to_csv(path, sep="\t", index=False),
+    "packed.csv.gz": lambda path: path.write_bytes(gzip.compress(CSV.encode())),
+}
+SAVED = {
+    "semicolons and decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
+    "tabs and decimal commas": FRAME.to_csv(index=False, sep="\t", decimal=","),
+    "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
+    "spaces": CSV.replace(",", " "),
+    "byte-order mark and CRLF": "\ufeff" + CSV.replace("\n", "\r\n"),
+    "blank rows": "\n" + CSV.replace("\n", "\n\n,,,\n  \n"),
+    "title": "Pump readings, March\n\n" + CSV,
+    "padded title": "Pump readings,,,\n,,,\n" + CSV,
+    "separator hint": "sep=;\n" + CSV.replace(",", ";"),
+    "spaces and case": " Flow , HEAT,noise,  Label \n" + BODY.replace(",", ", "),
+    "trailing separators": HEAD + "\n" + BODY.replace("\n", ",\n"),
+    "pandas index": FRAME.to_csv(),
+    "R row names": HEAD + "\n" + FRAME.to_csv(header=False),
+    "pandas default names": "0,1,2,label\n" + BODY,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_formats_agree(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    table = read_table(tmp_path / name)
+    assert table.name == name.split(".")[0]
+    np.testing.assert_allclose(table.features, X, rtol=1e-15 * name.endswith("xlsx"))  # it keeps 16 digits
+    np.testing.assert_array_equal(table.labels, Y)
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_ways_of_saving_text_agree_exactly(tmp_path, way):
+    table = read_table(write(tmp_path, SAVED[way]))
+    np.testing.assert_array_equal(table.features, X)
+    np.testing.assert_array_equal(table.labels, Y)
+
+
+def test_a_file_without_a_header_keeps_its_first_row(tmp_path):
+    np.testing.assert_array_equal(read_table(write(tmp_path, BODY), label="x4").features, X)
+
+
+def test_arff_with_ids_nominals_gaps_and_sparse_rows(tmp_path):
+    text = """% comment
+        @RELATION 'pumps'
+        @ATTRIBUTE 'flow rate' real
+        @attribute kind {plain,'with, comma'}
+        @ATTRIBUTE 'id' real
+        @ATTRIBUTE 'outlier' {'no','yes'}
+        @DATA
+        1.5,plain,1.0,'yes'
+        ?, 'with, comma',2.0,'no'
+        {0 4,2 3}
+    """
+    table = read_table(write(tmp_path, text, "dami.arff"))
+    assert list(table.features) == ["flow rate", "kind"]
+    np.testing.assert_array_equal(table.features["flow rate"], [1.5, np.nan, 4])
+    assert list(table.features["kind"]) == ["plain", "with, comma", "plain"]
+    assert list(table.labels) == [1, 0, 0]
+
+
+def test_choosing_a_sheet_or_group(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        FRAME[:10].to_excel(book, sheet_name="First", index=False)
+        FRAME.to_excel(book, sheet_name="Second", index=False)
+    assert [len(read_table(tmp_path / "book.xlsx", sheet=sheet)) for sheet in (None, "second")] == [10, 30]
+    hdf5(tmp_path / "two.h5", **{"a/X": X[:10], "a/y": Y[:10], "b/X": X, "b/y": Y})
+    assert len(read_table(tmp_path / "two.h5", sheet="b")) == 30
+    with pytest.raises(InputError, match="groups a, b"):
+        read_table(tmp_path / "two.h5")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Title\n" + CSV + "\n  \n1,2,0\n", "row 35: expected 4 cells"),
+        ("Title\n" + CSV + "\n  \n1,2..5,3,0\n", r"row 35, column 'heat': '2\.\.5'"),
+        (CSV + '1,"1,234",3,0\n', "row 32, column 'heat': '1,234'"),
+        (CSV + "1,inf,3,0\n", "row 32, column 'heat': inf"),
+        (CSV + "1,2,3,\n", "row 32: the label in column 'label' is missing"),
+        ("a;b;label\n1,5;1.234;0\n2,5;999;1\n", r"row 2, column 'b': '1\.234' is ambiguous"),
+        ("a,a,label\n" + "1,2,0\n3,4,1\n", "more than one column is called 'a'"),
+        (HEAD, "holds no rows"),
+        ("\n\n", "holds no rows"),
+        ("", "is empty"),
+    ],
+)
+def test_bad_text_is_refused_with_its_place(tmp_path, text, message):
+    with pytest.raises(InputError, match=f"data.csv.*{message}"):
+        read_table(write(tmp_path, text))
+
+
+def test_other_encodings_are_named(tmp_path):
+    for encoding in ("utf-16", "cp1252"):
+        (tmp_path / "data.csv").write_text(CSV.replace("heat", "°C"), encoding)
+        with pytest.raises(InputError, match="not UTF-8"):
+            read_table(tmp_path / "data.csv")
+
+
+@pytest.mark.parametrize("ending", [".npz", ".npy", ".mat", ".h5", ".parquet", ".xlsx", ".arff", ".csv.gz", ".doc"])
+def test_damaged_files_are_named(tmp_path, ending):
+    with pytest.raises(InputError, match=f"data{ending}"):
+        read_table(write(tmp_path, "not what it says\n" * 20, f"data{ending}"))
+
+
+def test_pickles_are_never_loaded(tmp_path):
+    np.savez(tmp_path / "data.npz", X=X.astype(object), y=Y)
+    with pytest.raises(InputError, match="X holds pickled"):
+        read_table(tmp_path / "data.npz")
+
+
+@pytest.mark.parametrize("name", ["yano.npz", "odds.mat", "plain.h5", "indexed.parquet", "tabs.TSV"])
+def test_size_limit(tmp_path, monkeypatch, name):
+    WRITERS[name](tmp_path / name)
+    monkeypatch.setattr(formats, "MOST_CELLS", 50)
+    with pytest.raises(InputError, match="limit of 50 values"):
+        read_table(tmp_path / name)
+
+
+def test_blocks_do_not_change_values_categories_or_row_numbers(tmp_path, monkeypatch):
+    frame = FRAME.assign(code=["07"] * 10 + ["7", "A"] * 10)
+    path = write(tmp_path, frame.to_csv(index=False).replace("\n", "\n \n"))
+    whole = read_table(path, categorical="code").features
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
+    pd.testing.assert_frame_equal(read_table(path, categorical="code").features, whole)
+    assert list(whole.index) == list(range(3, 62, 2))
+    assert set(whole["code"]) == {"7", "a"}
+    chunks = list(read_chunks(path, list(whole), ["code"]))
+    assert len(chunks) > 5
+    pd.testing.assert_frame_equal(pd.concat(chunks), whole)
+
+
+def test_chunks_match_columns_by_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(formats, "CHUNK_CELLS", 40)
+    FRAME[["noise", "label", "flow"]].rename(columns=str.upper).to_parquet(tmp_path / "new.parquet")
+    chunks = list(read_chunks(tmp_path / "new.parquet", ["flow", "noise"]))
+    assert len(chunks) == 3
+    np.testing.assert_array_equal(pd.concat(chunks), X[:, [0, 2]])
+    np.testing.assert_array_equal(pd.concat(read_chunks(X, ["flow", "heat", "noise"])), X)
+    with pytest.raises(InputError, match="no column 'heat', 'age'"):
+        list(read_chunks(tmp_path / "new.parquet", ["flow", "heat", "age"]))
