@@ -92,7 +92,10 @@ def typed(source: str, frame: pd.DataFrame, text: Collection[str]) -> pd.DataFra
 
 
 def _strings(column: pd.Series) -> pa.Array:
-    return pc.utf8_trim(pc.fill_null(pa.array(column.astype("string[pyarrow]")), ""), _PADDING)
+    try:
+        return pc.utf8_trim(pc.fill_null(pa.array(column.astype("string[pyarrow]")), ""), _PADDING)
+    except UnicodeError:
+        raise InputError(f"Column {column.name!r} holds bytes, not text. Leave it out with --ignore.") from None
 
 
 def _numbers_if_plain(cells: pa.Array) -> pa.Array:

@@ -58,6 +58,10 @@ def read_labels(
             f"({len(empty):,} of {len(values):,} rows have none). Label those rows, or remove them."
         )
 
+    if len(counts) > 2 and _word(column) in counts.keys() & {"label", "labels", "class"}:
+        again = np.flatnonzero(inverse == words.index(_word(column)))
+        raise InputError(f"{source}, row {rows[again[0]]}: the header is repeated. Remove that row.")
+
     several = isinstance(anomaly_label, Iterable) and not isinstance(anomaly_label, str)
     listed: Any = anomaly_label if several else [anomaly_label]
     anomalous = given = {_word(value) for value in listed if value is not None}

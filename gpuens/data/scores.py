@@ -122,6 +122,8 @@ def _from_arrays(source: str, arrays: Arrays, label: str | None, anomaly_label: 
     usual = sorted((name for name in arrays if key(name) in LABEL_NAMES), key=lambda name: key(name) != "labels")
     column = find_column(source, list(arrays), label or next(iter(usual), "labels"), "array")
     parts: dict[str, Any] = {part: load[part]() for part in ("scores", "reference", "seconds") if part in load}
+    if odd := [part for part, values in parts.items() if values.dtype.kind not in "biuf"]:
+        raise InputError(f"{source}: {odd[0]} must hold real numbers, not {parts[odd[0]].dtype}.")
     scores, labels = parts["scores"], arrays[column]()
     if scores.ndim != 2 or labels.size != len(scores) or labels.size not in labels.shape:
         raise InputError(

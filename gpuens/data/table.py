@@ -110,7 +110,13 @@ def read_table(
     if labelling is not None:
         values = labelling.to_numpy() if labelling.dtype.kind in "biuf" else cells.as_text(labelling)
         labels, rule = read_labels(
-            source, str(labelling.name), values, frame.index, anomaly_label, None if like is None else like.rule, labelled
+            source,
+            str(labelling.name),
+            values,
+            frame.index,
+            anomaly_label,
+            None if like is None else like.rule,
+            labelled,
         )
     frame = frame.drop(columns=[column], errors="ignore")
 

@@ -62,6 +62,8 @@ SAVED = {
     "byte-order mark and CRLF": "\ufeff" + CSV.replace("\n", "\r\n"),
     "blank rows": "\n" + CSV.replace("\n", "\n\n,,,\n  \n"),
     "title": "Pump readings, March\n\n" + CSV,
+    "title with as many cells": "Pumps, north, south, final\n" + CSV,
+    "comments": "# by pump, hourly\n2024\nClass,pumps\n" + CSV,
     "padded title": "Pump readings,,,\n,,,\n" + CSV,
     "separator hint": "sep=;\n" + CSV.replace(",", ";"),
     "spaces and case": " Flow , HEAT,noise,  Label \n" + BODY.replace(",", ", "),
@@ -90,6 +92,13 @@ def test_ways_of_saving_text_agree_exactly(tmp_path, way):
 
 def test_a_file_without_a_header_keeps_its_first_row(tmp_path):
     np.testing.assert_array_equal(read_table(write(tmp_path, BODY), label="x4").features, X)
+    worded = FRAME.assign(label=np.where(Y, "outlier", "inlier"), gap=[np.nan] + [0.5] * 29)
+    assert len(read_table(write(tmp_path, "Pumps\n" + worded.to_csv(header=False)), label="x5")) == 30
+
+
+def test_sparse_first_rows_are_data_not_titles(tmp_path):
+    text = "Pumps\na,b,c,d,state\n,,,,ok\n1,2,3,4,worn\n5,6,7,8,ok\n2,3,4,5,ok\n"
+    assert len(read_table(write(tmp_path, text), label="state", anomaly_label="worn")) == 4
 
 
 def test_arff_with_ids_nominals_gaps_and_sparse_rows(tmp_path):
@@ -132,6 +141,7 @@ def test_choosing_a_sheet_or_group(tmp_path):
         (CSV + "1,2,3,\n", "row 32: the label in column 'label' is missing"),
         ("a;b;label\n1,5;1.234;0\n2,5;999;1\n", r"row 2, column 'b': '1\.234' is ambiguous"),
         ("a,a,label\n" + "1,2,0\n3,4,1\n", "more than one column is called 'a'"),
+        (CSV + CSV, "row 32: the header is repeated"),
         (HEAD, "holds no rows"),
         ("\n\n", "holds no rows"),
         ("", "is empty"),

@@ -126,6 +126,8 @@ def _matlab(path: Path) -> Arrays:
     def load(name: str, shape: tuple[int, ...]) -> np.ndarray:
         check_size(path, int(np.prod(shape)))
         values = io.loadmat(path, variable_names=[name])[name]
+        if values.dtype.names:
+            raise InputError(f"{path}: {name} is a struct. Save its fields as variables: save(file, '-struct', ...).")
         if values.dtype == object:  # a cell array of strings
             return np.array([str(np.squeeze(cell)) for cell in values.flat]).reshape(values.shape)
         return values.toarray() if sparse.issparse(values) else values
