@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def verify(arguments: argparse.Namespace, matrices: list[gpuens.ScoreMatrix]) ->
                 continue
             model = build(detector, split.train.shape[1], 0)
             seed_globals(0)
-            with threadpool_limits(1):
+            with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
                 model.fit(split.train.copy())
                 direct = [model.decision_function(rows.copy()) for rows in (split.test, split.reference)]
             ours = np.concatenate([matrix.scores, matrix.reference])[:, matrix.names.index(detector.name)]

@@ -9,7 +9,8 @@ from gpuens.data.names import LABEL_NAMES, key, listing
 from gpuens.errors import InputError
 
 _ROW_NAMES = re.compile(
-    r"|(row|record|line|sample|case|obs)?(index|idx|number|num|no|nr)|rows?|rownames?|level0|indexlevel\d+"
+    r"|(row|record|line|sample|case|obs)?(index|idx|number|num|no|nr)|rows?|rownames?"
+    r"|level0|(indexlevel|unnamed)\d+"
 )
 _ID_NAMES = re.compile(r"(?i:(^|[^a-z]|^row|^record|^sample)(id|uuid|guid)$|^id[^a-z]|^unnamed: 0)|[a-z](Id|ID)$")
 _FEWEST_ROWS = 12  # in fewer, a measurement can look like a row number by chance

@@ -100,25 +100,18 @@ def read_table(
     source = str(data) if is_file else name
     frame = _whole(source, _frames(source, data, sheet))
 
+    labelling = None
     if y is not None:
-        column: str | None = str(getattr(y, "name", ""))  # as in read_table(frame, frame.status)
-        labelling: pd.Series | None = _given_labels(source, y, frame.index)
-    else:
-        column = _label_column(source, frame, label, labelled, like)
-        labelling = frame[column] if column else None
+        labelling = _given_labels(source, y, frame.index)
+        if isinstance(data, pd.DataFrame):
+            frame = _without_copies(source, frame, labelling)
+    elif column := _label_column(source, frame, label, labelled, like):
+        labelling, frame = frame[column], frame.drop(columns=column)
     labels, rule = np.zeros(len(frame), np.uint8), None
     if labelling is not None:
         values = labelling.to_numpy() if labelling.dtype.kind in "biuf" else cells.as_text(labelling)
-        labels, rule = read_labels(
-            source,
-            str(labelling.name),
-            values,
-            frame.index,
-            anomaly_label,
-            None if like is None else like.rule,
-            labelled,
-        )
-    frame = frame.drop(columns=[column], errors="ignore")
+        known = None if like is None else like.rule
+        labels, rule = read_labels(source, str(labelling.name), values, frame.index, anomaly_label, known, labelled)
 
     if like is not None:
         features = _matched(source, frame, list(like.features.columns), like.text_columns)
@@ -197,6 +190,18 @@ def _given_labels(source: str, y: ArrayLike, rows: pd.Index) -> pd.Series:
     if values.shape not in ((len(rows),), (len(rows), 1)):
         raise InputError(f"{source} has {len(rows):,} rows but y has shape {values.shape}.")
     return pd.Series(values.ravel(), rows, name="y")
+
+
+def _without_copies(source: str, frame: pd.DataFrame, y: pd.Series) -> pd.DataFrame:
+    """Remove the columns that `y` was made from, as in ``read_table(frame, frame.state == "worn")``."""
+    classes, values = pd.factorize(y)
+    if len(values) < 2:
+        return frame
+    groups = ((name, column if column.dtype != object else column.astype(str)) for name, column in frame.items())
+    copies = [name for name, column in groups if np.array_equal(pd.factorize(column)[0], classes)]
+    if copies:
+        log.warning(f"{source}: left out {listing(map(repr, copies))}: the same as the labels.")
+    return frame.drop(columns=copies)
 
 
 def _features(

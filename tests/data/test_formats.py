@@ -140,6 +140,7 @@ def test_choosing_a_sheet_or_group(tmp_path):
         (CSV + "1,inf,3,0\n", "row 32, column 'heat': inf"),
         (CSV + "1,2,3,\n", "row 32: the label in column 'label' is missing"),
         ("a;b;label\n1,5;1.234;0\n2,5;999;1\n", r"row 2, column 'b': '1\.234' is ambiguous"),
+        ("a;b;label\n1.5;999;0\n2.5;1,234;1\n", "row 3, column 'b': '1,234'"),
         ("a,a,label\n" + "1,2,0\n3,4,1\n", "more than one column is called 'a'"),
         (CSV + CSV, "row 32: the header is repeated"),
         (HEAD, "holds no rows"),

@@ -87,8 +87,8 @@ def test_a_coordinate_called_y_is_a_feature_but_a_second_label_is_not():
 
 
 def test_a_column_passed_as_y_is_no_feature():
-    frame = FEATURES.assign(state=Y)
-    assert list(read_table(frame, frame.state).features) == ["a", "b"]
+    frame = FEATURES.assign(state=np.where(Y, "worn", "ok"))
+    assert list(read_table(frame, frame.state == "worn").features) == ["a", "b"]
 
 
 @pytest.mark.parametrize(

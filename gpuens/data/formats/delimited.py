@@ -39,8 +39,10 @@ def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
     names, start = find_header(path, rows)
     if start == len(rows) < SAMPLE_ROWS:
         return
-    cells = [cell for row in rows[start:] for cell in row if "," in cell and re.match(_DECIMAL_COMMA, cell)]
-    commas_seen = any(separator == ";" or not re.match(_THOUSANDS % ",", cell) for cell in cells)
+    cells = [cell for row in rows[start:] for cell in row]
+    commas = [cell for cell in cells if "," in cell and re.match(_DECIMAL_COMMA, cell)]
+    european = separator == ";" and not any(re.fullmatch(r"[+-]?\d*\.(\d\d?|\d{4,})", cell) for cell in cells)
+    commas_seen = any(european or not re.match(_THOUSANDS % ",", cell) for cell in commas)
 
     for block, numbers in _blocks(path, separator, len(names), ends[start]):
         columns = block.columns
@@ -51,7 +53,7 @@ def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
                         f"{path}, row {numbers[at]}, column {name!r}: {column[at].as_py()!r} is ambiguous in a file "
                         "with decimal commas. Save the numbers without thousands separators."
                     )
-        if commas_seen or separator == ";":
+        if commas_seen or european:
             columns = [pc.replace_substring_regex(column, _DECIMAL_COMMA, r"\1.\2") for column in columns]
         yield text_frame(names, columns, numbers)
 
@@ -94,7 +96,7 @@ def _blocks(path: Path, separator: str, width: int, skip: int) -> Iterator[tuple
             done = numbers.max(initial=done)
             blank[:] = [number for number in blank if number > done]
             yield block, numbers
-    except pa.ArrowInvalid as error:
+    except pa.ArrowInvalid:
         if ragged:
             row = ragged[0]
             raise InputError(
