@@ -1,0 +1,53 @@
+"""``gpuens table``."""
+
+import click
+
+from gpuens.cli import options
+from gpuens.notices import log
+from gpuens.tabulate import FORMATS, render
+
+
+@click.command()
+@click.argument("study", type=click.Path())
+@click.option(
+    "--baseline",
+    type=click.Choice(["members", "pool"]),
+    default="members",
+    help="Compare a subset with its own members, or with all detectors of its data set.",
+)
+@click.option(
+    "--weighting",
+    type=click.Choice(["dataset", "subset"]),
+    default="dataset",
+    help="Count each data set once, or each subset.",
+)
+@click.option(
+    "--show",
+    type=click.Choice(["procedures", "by-dataset", "datasets", "detectors"]),
+    default="procedures",
+    help="The averages; the same per data set; the data sets; or single detectors, with those left out.",
+)
+@click.option("--format", type=click.Choice(FORMATS), default="text")
+@options.quiet
+def table(study: str, baseline: str, weighting: str, show: str, format: str) -> None:
+    """Print how each procedure did in a study, on average over subsets and data sets.
+
+    \b
+    auc     the ensemble's ROC-AUC (ap: average precision)
+    ge_*    the share of ensembles at least as good as the worst, mean and best single detector
+    dauc_*  the gain in AUC over that detector
+    derr_*  the fall in ln(1 - AUC) from that detector
+    """
+    from gpuens.study.store import load_study
+
+    results = load_study(study)
+    views = {
+        "procedures": lambda: results.table(baseline, weighting),
+        "by-dataset": lambda: results.by_dataset(baseline),
+        "datasets": results.overview,
+        "detectors": results.detectors,
+    }
+    frame = views[show]()
+    for caveat in results.caveats()[int("partial" in frame) :]:  # a table of averages has said that it is partial
+        log.warning(caveat)
+    click.echo(render(frame, format))

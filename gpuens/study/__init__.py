@@ -1,0 +1,1 @@
+"""Studies: sweeps cut into units, their results on disk, and ways to resume, shard and merge them."""

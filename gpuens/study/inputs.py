@@ -1,0 +1,122 @@
+"""A sweep's score matrices: read once to plan, named, matched with what a study holds, and read again when needed."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, cast
+
+from gpuens.data.matrix import ScoreMatrix
+from gpuens.data.scores import load_scores, score_files
+from gpuens.engine.problem import Problem
+from gpuens.errors import InputError
+from gpuens.files import PathLike
+from gpuens.notices import log
+from gpuens.study.dataset import Dataset
+
+Source = ScoreMatrix | PathLike
+Sources = Source | Iterable[Source]
+
+_MATRIX_BUDGET = 200 << 20
+
+
+@dataclass(eq=False)
+class Input:
+    """A score matrix that has been checked. Its scores stay in memory only while there is room.
+
+    Attributes
+    ----------
+    label : str
+        What messages call it.
+    facts : dict
+        The fields of its `Dataset` that depend on the matrix alone.
+    shape : Problem
+        Only the problem's numbers, which is enough to estimate costs.
+    """
+
+    label: str
+    facts: dict[str, Any]
+    shape: Problem
+    held: ScoreMatrix | None
+    reading: Mapping[str, Any]
+
+    def matrix(self) -> ScoreMatrix:
+        if self.held is not None:
+            return self.held
+        matrix = load_scores(self.facts["source"], **self.reading)
+        if matrix.digest() != self.facts["digest"]:
+            raise InputError(f"{self.label} changed during the sweep.")
+        return matrix
+
+
+def expand(sources: Sources) -> list[ScoreMatrix | Path]:
+    """List the matrices and files, with each folder replaced by its score files."""
+    single = isinstance(sources, ScoreMatrix | str | os.PathLike) or hasattr(sources, "shape")
+    given: list[Any] = [sources] if single or not isinstance(sources, Iterable) else list(sources)
+    if odd := [source for source in given if not isinstance(source, ScoreMatrix | str | os.PathLike)]:
+        raise InputError(f"A sweep takes ScoreMatrix objects, files or folders, not {type(odd[0]).__name__}.")
+    if not given:
+        raise InputError("There is no score matrix to sweep.")
+    paths = [source for source in given if not isinstance(source, ScoreMatrix)]
+    return [*(source for source in given if isinstance(source, ScoreMatrix)), *(score_files(paths) if paths else ())]
+
+
+def read_inputs(
+    sources: Sequence[ScoreMatrix | Path], metric: str, seed: int, reading: Mapping[str, Any]
+) -> Iterator[tuple[str, Input | InputError]]:
+    """Yield each source's label, and its description or what is wrong with it."""
+    room = _MATRIX_BUDGET
+    for source in sources:
+        label = source.name if isinstance(source, ScoreMatrix) else str(source)
+        try:
+            matrix = source if isinstance(source, ScoreMatrix) else load_scores(source, **reading)
+            problem = Problem(matrix, metric, seed)
+        except InputError as error:
+            yield label, error
+            continue
+        shape = SimpleNamespace(**{name: v for name, v in vars(problem).items() if isinstance(v, int | float | str)})
+        facts = {name: getattr(matrix, name) for name in ("has_reference", "names", "seconds", "left_out")}
+        facts |= {name: getattr(problem, name) for name in ("rows", "anomalies", "reference_rows")}
+        facts |= {"stem": matrix.name, "digest": matrix.digest(), "singles": problem.singles / problem.scale}
+        facts["source"] = str(source.resolve()) if isinstance(source, Path) else None
+        room -= matrix.scores.nbytes + matrix.reference.nbytes
+        held = matrix if room >= 0 or matrix is source else None
+        yield label, Input(label, facts, cast(Problem, shape), held, reading)
+
+
+def name_inputs(inputs: Sequence[Input], known: Sequence[Dataset]) -> tuple[dict[str, Input], list[str]]:
+    """Give each distinct input a name, that of a `known` data set if it is one. Also list the inputs that changed."""
+    distinct: dict[tuple[str, str], Input] = {}
+    for item in inputs:
+        if (first := distinct.setdefault((item.facts["stem"], item.facts["digest"]), item)) is not item:
+            log.warning(f"{item.label} repeats {first.label}, and counts once.")
+    names = {(dataset.stem, dataset.digest): dataset.name for dataset in known}
+    unmatched = [dataset for dataset in known if (dataset.stem, dataset.digest) not in distinct]
+    uses, taken = Counter(stem for stem, _ in distinct), set(names.values())
+    changed = []
+    for key, item in distinct.items():
+        if key not in names:
+            if any(_replaces(item, dataset) for dataset in unmatched):
+                changed.append(item.label)
+            names[key] = next(name for name in _spellings(item, uses[key[0]] > 1) if name not in taken)
+            taken.add(names[key])
+    return {names[key]: item for key, item in distinct.items()}, changed
+
+
+def _replaces(item: Input, dataset: Dataset) -> bool:
+    """Whether a matrix with other contents is a new version of a data set, not a namesake from another file."""
+    old, new = dataset.source, item.facts["source"]
+    return dataset.stem == item.facts["stem"] and (old == new or not (old and new and Path(old).exists()))
+
+
+def _spellings(item: Input, shared: bool) -> Iterator[str]:
+    stem, source = item.facts["stem"], item.facts["source"]
+    if not (shared and source):
+        yield stem
+    if source:
+        yield f"{Path(source).parent.name}/{stem}"
+        yield f"{Path(source).parent.name}/{Path(source).name}"
+    yield from (f"{stem}-{number}" for number in count(2))
