@@ -1,6 +1,107 @@
+"""The CUDA backend: batches the masks, calls each family's launcher, and checks sweeps against the CPU."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuens.engine.backend import Backend, Outcome, share_work
+from gpuens.engine.cuda import card, closed_form, gaussian, iforest, knn, weighted
+from gpuens.engine.cuda.device import Array
+from gpuens.engine.cuda.resident import Job, Resident
+from gpuens.engine.cuda.source import Kernel
+from gpuens.engine.cuda.totals import Tally
+from gpuens.engine.problem import Problem
+from gpuens.engine.subsets import Masks
 from gpuens.errors import BackendError
+from gpuens.procedures.registry import Procedure
+
+_LAUNCHERS = {
+    "sum": closed_form.run_sum,
+    "extreme": closed_form.run_extreme,
+    "median": closed_form.run_median,
+    "grouped": closed_form.run_grouped,
+    "weighted": weighted.run,
+    "gaussian": gaussian.run,
+    "knn": knn.run,
+    "iforest": iforest.run,
+}
+_SPOT_CHECKS = 3
+_LEAST_WORKING_BYTES = 1 << 16
 
 
 class CudaBackend:
-    def __init__(self, *args):
-        raise BackendError("No CUDA device was found.")
+    name = "cuda"
+
+    def __init__(self, cpu: Backend, gigabytes: float | None = None) -> None:
+        self._cpu, self._device = cpu, card.open_card(gigabytes)
+        self.description = self._device.description
+        self._resident: Resident | None = None
+        self._memory = 0
+
+    def run(
+        self, problem: Problem, procedures: Sequence[Procedure], masks: Masks, sizes: tuple[int, int] | None, keep: bool
+    ) -> Outcome:
+        if not self._resident or self._resident.problem is not problem:
+            self._resident, self._memory = Resident(self._device, problem), self._device.memory
+        while self._memory >= _LEAST_WORKING_BYTES:
+            try:
+                return self._run(self._resident, procedures, masks, sizes, keep)
+            except MemoryError:
+                self._resident, self._memory = Resident(self._device, problem), self._memory // 2
+        self._resident = None
+        raise BackendError(
+            f"{problem.matrix.name} does not fit in {self._device.memory / 1e9:.3g} GB of device memory, even one "
+            "subset at a time. Free the card, raise --device-memory, or use --backend cpu."
+        )
+
+    def _run(
+        self,
+        resident: Resident,
+        procedures: Sequence[Procedure],
+        masks: Masks,
+        sizes: tuple[int, int] | None,
+        keep: bool,
+    ) -> Outcome:
+        device = self._device
+        kept = np.empty((len(procedures), len(masks)), np.int64) if keep else None
+        tally = sizes and Tally(resident, len(procedures), sizes)
+        step = max(1, self._memory // 4 // (8 * (len(procedures) + 1)))
+        for start in range(0, len(masks), step):
+            batch = masks[start : start + step]
+            on_card, counts = self._send(batch), device.empty((len(procedures), len(batch)), np.int64)
+            for share in share_work(procedures):
+                rows = [counts[procedures.index(procedure)] for procedure in share]
+                _LAUNCHERS[share[0].family](Job(resident, share, on_card, rows, self._memory * 2 // 5))
+            if tally:
+                tally.add(counts, on_card)
+                self._spot_check(resident.problem, procedures, batch, counts)
+            if kept is not None:
+                kept[:, start : start + step] = device.download(counts)
+            del on_card, counts, rows
+        return Outcome(kept, tally.download() if tally else None)
+
+    def _send(self, masks: Masks) -> Array:
+        if not isinstance(masks, range):
+            return self._device.upload(masks)
+        made = self._device.empty(len(masks), np.uint64)
+        self._device.for_each(Kernel("prepare.cu", "count_up"), len(masks), masks.start, len(masks), made)
+        return made
+
+    def _spot_check(self, problem: Problem, procedures: Sequence[Procedure], masks: Masks, counts: Array) -> None:
+        """Recompute a few subsets on the CPU while the card works. The backends round alike, so any gap is a fault."""
+        device = self._device
+        random = np.random.default_rng([problem.seed, int(masks[0]), problem.rows])
+        positions = np.unique(random.integers(len(masks), size=_SPOT_CHECKS))
+        picked = device.empty((len(procedures), len(positions)), np.int64)
+        arguments = (counts, len(procedures), len(masks), device.upload(positions), len(positions), picked)
+        device.for_each(Kernel("prepare.cu", "pick"), picked.size, *arguments)
+        chosen = np.array([masks[position] for position in positions.tolist()], np.uint64)
+        expected, found = self._cpu.run(problem, procedures, chosen, None, True).counts, device.download(picked)
+        assert expected is not None
+        for row, column in np.argwhere(found != expected):
+            raise BackendError(
+                f"{problem.matrix.name}, {procedures[row].name}, mask {chosen[column]:#x}: the card "
+                f"({self.description}) gave {found[row, column] / problem.scale:.17g} and the CPU "
+                f"{expected[row, column] / problem.scale:.17g}. This result was not stored. Run `gpuens info` to "
+                "test the card, or use --backend cpu."
+            )

@@ -1,0 +1,119 @@
+"""A real card, through CuPy. This is the only module that imports it."""
+
+import re
+import shutil
+import subprocess
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuens.engine.cuda import source
+from gpuens.engine.cuda.device import Array, Device
+from gpuens.errors import BackendError
+
+DEFAULT_GB = 4.0
+_OLDEST_ARCHITECTURE = 75
+_SHARE_OF_FREE_MEMORY = 0.8
+
+
+def open_card(gigabytes: float | None = None) -> Device:
+    """Return CuPy's current card, or raise a `BackendError` that says why there is none and what would help."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            import cupy
+    except ImportError:
+        raise BackendError(_advice("CuPy cannot be imported")) from None
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except Exception as error:
+        raise BackendError(_advice(f"CuPy cannot use it ({error})")) from None
+    return Card(cupy, DEFAULT_GB if gigabytes is None else gigabytes)
+
+
+@cache
+def _driver_version() -> int | None:
+    """Return the newest major CUDA version that the driver runs, if there is a driver and a card."""
+    if not (program := shutil.which("nvidia-smi")):
+        return None
+    try:
+        report = subprocess.run([program], capture_output=True, text=True, timeout=20, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    found = re.search(r"CUDA (?:UMD )?Version: *(\d+)", report)
+    return int(found[1]) if found else None
+
+
+def _advice(trouble: str) -> str:
+    if not (version := _driver_version()):
+        return "No CUDA device was found."
+    extra = "cuda13" if version >= 13 else "cuda12"
+    return f'A CUDA device is present, but {trouble}. In the gpuens folder, run: pip install ".[{extra}]"'
+
+
+@cache
+def _module(cupy: Any, card: int, file: str, macros: tuple) -> Any:
+    return cupy.RawModule(code=source.text(file, macros), options=source.OPTIONS)
+
+
+@cache
+def _function(cupy: Any, card: int, kernel: source.Kernel) -> Any:
+    return _module(cupy, card, kernel.file, kernel.macros).get_function(kernel.name)
+
+
+class Card(Device):
+    def __init__(self, cupy: Any, gigabytes: float) -> None:
+        self._cupy = cupy
+        with self._errors():
+            self._card = cupy.cuda.Device()
+            facts = cupy.cuda.runtime.getDeviceProperties(self._card.id)
+            free = self._card.mem_info[0]
+        architecture = 10 * facts["major"] + facts["minor"]
+        self.description = f"{facts['name'].decode()}, sm_{architecture}"
+        if architecture < _OLDEST_ARCHITECTURE:
+            raise BackendError(f"The CUDA device ({self.description}) is older than sm_{_OLDEST_ARCHITECTURE}.")
+        self.processors = facts["multiProcessorCount"]
+        self.memory = max(1, int(min(gigabytes * 1e9, _SHARE_OF_FREE_MEMORY * free)))
+        self._pool = cupy.cuda.MemoryPool()
+        with self._errors():
+            self._pool.set_limit(self.memory)
+        try:  # a missing NVRTC shows only at the first compilation
+            _function(cupy, self._card.id, source.Kernel("prepare.cu", "count_up"))
+        except Exception as error:
+            raise BackendError(_advice(f"kernels do not compile ({str(error).strip().splitlines()[0]})")) from error
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+        with self._errors(), self._cupy.cuda.using_allocator(self._pool.malloc):
+            return self._cupy.empty(shape, dtype)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+        with self._errors(), self._cupy.cuda.using_allocator(self._pool.malloc):
+            return self._cupy.zeros(shape, dtype)
+
+    def upload(self, values: np.ndarray) -> Array:
+        with self._errors(), self._cupy.cuda.using_allocator(self._pool.malloc):
+            return self._cupy.asarray(values, order="C")
+
+    def download(self, values: Array) -> np.ndarray:
+        with self._errors():
+            return values.get()
+
+    def _launch(
+        self, kernel: source.Kernel, grid: tuple[int, int], threads: int, shared: int, arguments: tuple
+    ) -> None:
+        with self._errors():
+            _function(self._cupy, self._card.id, kernel)(grid, (threads,), arguments, shared_mem=shared)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        cuda = self._cupy.cuda
+        try:
+            yield
+        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError, cuda.compiler.CompileException) as error:
+            if getattr(error, "status", None) == 2:  # out of memory, in both of CUDA's interfaces
+                raise MemoryError(str(error)) from error
+            raise BackendError(f"The CUDA device failed: {error}") from error

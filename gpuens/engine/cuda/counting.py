@@ -1,0 +1,53 @@
+"""Launches a family's counting kernel (kernels/count.cuh) in the shape that suits the problem."""
+
+from functools import cache
+from math import log2
+from typing import Any
+
+import numpy as np
+
+from gpuens.engine.cuda.device import Array
+from gpuens.engine.cuda.resident import Job
+from gpuens.engine.cuda.source import Kernel
+
+_SHAPES = (*((keys, 1 << bits) for bits in range(6) for keys in (20, 24, 32)), (48, 32), (64, 32))
+_MOST_CHUNKS = 8  # every chunk scores and probes the other class anew; beyond this one merge sort is quicker
+_WARPS = 4
+_MERGE_PIECE = 7
+
+
+@cache
+def key_shape(sorted_rows: int) -> tuple[int, int] | None:
+    """Return the keys per lane and the lanes per subset that hold a class of this size, in even chunks if need be."""
+    most = _SHAPES[-1][0] * _SHAPES[-1][1]
+    chunks = -(-sorted_rows // most)
+    return None if chunks > _MOST_CHUNKS else next(s for s in _SHAPES if s[0] * s[1] * chunks >= sorted_rows)
+
+
+def count(job: Job, kernel: Kernel, family: tuple[Any, ...], part: slice, output: int = 0) -> None:
+    """Fill a slice of one procedure's counts. `family` holds the kernel's leading arguments."""
+    device, problem = job.device, job.problem
+    masks, counts = job.masks[part], job.counts[output][part]
+    subsets, smaller = len(masks), min(problem.anomalies, problem.normals)
+    unit = problem.precision_unit if problem.metric == "ap" else 0
+    common = (*family, masks, subsets, problem.rows, problem.anomalies)
+
+    queued = queue = None
+    if not unit and (shape := key_shape(smaller)):
+        keys, team = shape
+        queued, queue = device.zeros(1, np.int32), device.empty(subsets, np.int32)
+        blocks, shared = -(-subsets * team // (32 * _WARPS)), _WARPS * 32 * (keys + 1) * 4
+        device.launch(
+            kernel.given(KEYS=keys), blocks, 32 * _WARPS, shared, *common, team, 0, queued, queue, None, counts
+        )
+
+    doubles = 2 * (problem.rows if unit else smaller)
+    threads = 1 << min(max(round(log2(problem.rows / 2 / _MERGE_PIECE)), 5), 9)
+    blocks = max(1, min(subsets, device.processors * 1024 // threads, job.memory // (16 * doubles)))
+    shared, scratch = device.workspace(doubles, blocks)
+    device.launch(kernel.given(KEYS=0), blocks, threads, shared, *common, 0, unit, queued, queue, scratch, counts)
+
+
+def count_stored(job: Job, scores: Array, part: slice, output: int = 0) -> None:
+    """Count scores (subsets, rows) that a kernel has written."""
+    count(job, Kernel("stored.cu", "count_stored"), (scores,), part, output)

@@ -1,0 +1,136 @@
+"""The CUDA backend gives exactly the CPU's counts, on every size path. test_cpu.py ties the CPU to scikit-learn."""
+
+import numpy as np
+import pytest
+
+from gpuens import PROCEDURES, evaluate
+from gpuens.engine.cuda import counting
+from gpuens.engine.engine import Engine
+from gpuens.engine.problem import Problem
+from gpuens.errors import BackendError, InputError
+from gpuens.procedures.registry import resolve
+from tests.matrices import KINDS, make_matrix, some_masks
+
+EXTRAS = ("mean:rank", "median:rank", "aom:zscore", "moa:clip1")
+
+
+def assert_same(matrix, procedures, masks, **options):
+    names = [procedure.name for procedure in resolve(procedures)]
+    masks = some_masks(matrix, masks) if isinstance(masks, int) else masks
+    expected, found = (evaluate(matrix, names, masks, backend, **options) for backend in ("cpu", "cuda"))
+    wrong = [
+        f"{names[i]} mask {masks[j]:#x}: {found[i, j]} != {expected[i, j]}" for i, j in np.argwhere(found != expected)
+    ]
+    assert not wrong, f"{len(wrong)} differ on {matrix}: {wrong[:5]}"
+
+
+@pytest.mark.parametrize("metric", ["auc", "ap"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_procedure(cuda, kind, metric):
+    assert_same(make_matrix(kind), PROCEDURES + EXTRAS, 9, metric=metric, seed=3)
+
+
+@pytest.mark.parametrize(("anomalies", "normals", "width", "reference"), [(1, 1, 1, 2), (2, 2, 6, 2), (9, 3, 4, None)])
+def test_tiny_matrices(cuda, anomalies, normals, width, reference):
+    assert_same(make_matrix("smooth", anomalies, normals, width, reference), PROCEDURES, 5)
+
+
+@pytest.mark.parametrize("kind", ["smooth", "close"])
+@pytest.mark.parametrize(
+    ("anomalies", "normals", "masks"),
+    [(20, 21, 37), (90, 47, 19), (125, 130, 9), (150, 700, 5), (380, 370, 3), (1025, 1030, 2), (4000, 3100, 2)],
+)
+def test_key_shapes(cuda, kind, anomalies, normals, masks):
+    assert_same(make_matrix(kind, anomalies, normals), "mean:zscore,pow2:clip1", masks)
+
+
+@pytest.mark.parametrize("metric", ["auc", "ap"])
+def test_more_rows_than_shared_memory_holds(cuda, metric):
+    matrix = make_matrix("ties", 16500, 17000, 3)
+    assert counting.key_shape(16500) is None
+    assert_same(matrix, "mean:zscore,gaussian", 2, metric=metric)
+
+
+def test_narrow_tables(cuda, monkeypatch):
+    monkeypatch.setattr("gpuens.engine.problem._TABLE_BYTES", 1)
+    assert_same(make_matrix("ties"), "mean:clip1,min:zscore", 12)
+
+
+@pytest.mark.parametrize("width", [22, 64])
+def test_wide_pools(cuda, width):
+    procedures = "mean:clip1,max:minmax,median:zscore,aom:zscore,knn:3,gaussian,affinity,greedy,irt,iforest"
+    assert_same(make_matrix("smooth", width=width, reference=130), procedures, 4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("reference", [11, 40, 100, 101, 200, 1281])
+def test_neighbours(cuda, kind, reference):
+    assert_same(make_matrix(kind, 4, 5, 5, reference), "knn:*", np.arange(1, 32, 1 if reference < 1000 else 7))
+
+
+@pytest.mark.parametrize("kind", ["smooth", "duplicates"])
+def test_neighbours_without_a_reference(cuda, kind):
+    assert_same(make_matrix(kind, 18, 110, 4, None), "knn:100,knn:1,knn:10", 3)
+
+
+@pytest.mark.parametrize(("kind", "normals", "reference"), [("duplicates", 600, 50), ("ties", 24, 300)])
+def test_forests(cuda, kind, normals, reference):
+    assert_same(make_matrix(kind, 13, normals, 4, reference), "iforest", 3)
+
+
+@pytest.mark.parametrize(
+    ("width", "metric", "masks"), [(11, "auc", range(1, 2048)), (6, "ap", range(5, 60)), (64, "auc", 140)]
+)
+def test_summaries(cuda, width, metric, masks):
+    matrix = make_matrix("ties", 5, 7, width)
+    masks = some_masks(matrix, masks) if isinstance(masks, int) else masks
+    arguments = (Problem(matrix, metric), resolve("mean:zscore,max:minmax"), masks, (3, width - 1))
+    assert_same_summaries(Engine("cuda").summarise(*arguments), Engine("cpu").summarise(*arguments))
+
+
+def assert_same_summaries(found, expected):
+    for name, summary in expected.summaries.items():
+        for field, value in vars(summary).items():
+            tolerance = 1e-12 if field in ("measures", "detector_auc", "pair_auc") else 0
+            actual = getattr(found.summaries[name], field)
+            if tolerance:
+                np.testing.assert_allclose(actual, value, tolerance, 1e-10, err_msg=f"{name} {field}")
+            else:
+                np.testing.assert_array_equal(actual, value, f"{name} {field}")
+
+
+def test_little_memory_means_smaller_batches(host, monkeypatch):
+    arguments = (Problem(make_matrix(width=5)), resolve("mean:zscore,iforest,knn:1"), range(1, 32), (2, 5))
+    engine = Engine("cuda")
+    hog = host.empty(host.memory - 400_000, np.uint8)  # another program takes most of the card
+    assert_same_summaries(engine.summarise(*arguments), Engine("cpu").summarise(*arguments))
+    assert sum(kernel.name == "walk_trees" for kernel in host.launched) > 3
+    del hog
+
+
+def test_no_memory_is_a_clear_error(host, monkeypatch):
+    monkeypatch.setattr(host, "memory", 100_000)
+    with pytest.raises(BackendError, match="does not fit"):
+        evaluate(make_matrix(normals=5000), "mean:zscore", [1], "cuda")
+
+
+def test_a_faulty_card_stops_the_sweep(host, monkeypatch):
+    launch = host._launch
+
+    def faulty(kernel, grid, threads, shared, arguments):
+        launch(kernel, grid, threads, shared, arguments)
+        if kernel.name == "count_sum":
+            arguments[-1][...] += 1
+
+    monkeypatch.setattr(host, "_launch", faulty)
+    with pytest.raises(BackendError, match=r"mean:zscore, mask 0x.*not stored"):
+        Engine("cuda").summarise(Problem(make_matrix()), resolve("max:zscore,mean:zscore"), range(1, 64), (1, 6))
+
+
+def test_python_procedures_stay_on_the_cpu(host):
+    matrix = make_matrix()
+    with pytest.raises(InputError, match="exemplar is a Python function"):
+        evaluate(matrix, "exemplar", [3], "cuda")
+    mixed = evaluate(matrix, "exemplar,mean:zscore", [3, 5], "auto")
+    assert {kernel.name for kernel in host.launched} == {"normalise", "tabulate_sums", "count_sum"}
+    np.testing.assert_array_equal(mixed, evaluate(matrix, "exemplar,mean:zscore", [3, 5], "cpu"))
