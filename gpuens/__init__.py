@@ -17,6 +17,7 @@ _HOMES = {
     "register_normaliser": "procedures.registry",
     "evaluate": "engine.engine",
     "sweep": "study.sweeping",
+    "merge": "study.merging",
     "load_study": "study.store",
     "Study": "study.study",
     "Scorer": "detectors.scoring",

@@ -30,6 +30,10 @@ class Piece(NamedTuple):
             yield slice(low, high), self.read(slice(low - self.start, high - self.start))
 
 
+def add_summaries(ours: Mapping[str, Summary], theirs: Mapping[str, Summary]) -> dict[str, Summary]:
+    return {**ours, **{name: ours[name] + summary if name in ours else summary for name, summary in theirs.items()}}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """One score matrix of a study, and its results. "AUC" stands for the study's metric.
@@ -55,6 +59,8 @@ class Dataset:
     subsets : Subsets
         Which subsets are evaluated, and which sizes the averages count.
     procedures : tuple of str
+    assigned : tuple of (int, int)
+        The positions in `subsets` that this study is to evaluate: all, unless it is a shard.
     done : dict
         For each procedure that has begun, the positions in `subsets` that its summary covers.
     """
@@ -73,6 +79,7 @@ class Dataset:
     left_out: dict[str, str]
     subsets: Subsets
     procedures: tuple[str, ...]
+    assigned: Spans
     done: Mapping[str, Spans] = field(default_factory=dict)
     read: Callable[[], dict[str, Summary]] = dict
     pieces: tuple[Piece, ...] = ()
@@ -98,6 +105,15 @@ class Dataset:
     @property
     def complete(self) -> bool:
         return self.evaluated == self.ensembles
+
+    @property
+    def pending(self) -> bool:
+        """Whether any of the `assigned` subsets is still to be evaluated."""
+        return self.evaluated < spans.size(self.assigned) * len(self.procedures)
+
+    def blank(self) -> "Dataset":
+        """Return the data set without its results."""
+        return replace(self, done={}, read=dict, pieces=())
 
     def members(self, mask: int) -> tuple[str, ...]:
         """Return the detectors of a subset."""
@@ -136,9 +152,7 @@ class Dataset:
         self, done: Mapping[str, Spans], summaries: Mapping[str, Summary], pieces: tuple[Piece, ...]
     ) -> "Dataset":
         """Return the data set with the results of further subsets. Nothing can be counted twice."""
-        total = dict(self.summaries)
-        for name, summary in summaries.items():
-            total[name] = total[name] + summary if name in total else summary
+        total = add_summaries(self.summaries, summaries)
         ordered = {name: total[name] for name in self.procedures if name in total}
         return replace(self, done=self.covering(done), read=ordered.copy, pieces=self.pieces + pieces)
 

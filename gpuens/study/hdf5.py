@@ -27,15 +27,15 @@ _ARRAYS = [array.name for array in fields(Summary)]
 _AUC_CHUNK = 1 << 16
 
 
-def write(study: Study, path: Path, overwrite: bool) -> str:
-    """Write a study, whole or not at all, holding one data set's results at a time. Return the file's id."""
+def write(study: Study, path: Path) -> str:
+    """Replace `path` by a study, whole or not at all, reading one data set at a time. Return the file's id."""
     token = secrets.token_hex(6)
     header = {
         "settings": _described(study.settings, "masks"),
         "datasets": [_described(d, "procedures", "read", "pieces") for d in study.datasets],
     } | _described(study, "settings", "datasets", "path")
     text = json.dumps(header, default=_jsonable).encode()
-    with atomic_output(path, overwrite) as temporary, h5py.File(temporary, "w", locking=False, libver="v110") as file:
+    with atomic_output(path, True) as temporary, h5py.File(temporary, "w", locking=False, libver="v110") as file:
         file.attrs.update(format=np.bytes_(FORMAT), format_version=FORMAT_VERSION, id=np.bytes_(token))
         _put(file, "header", np.array([text]))
         if study.settings.masks is not None:
@@ -85,10 +85,10 @@ def read(path: Path, budget: int = 0) -> tuple[Study, str]:
             dataset, group = _dataset(entry, settings), f"datasets/{number}"
             if dataset.done:
                 budget -= summary_bytes(dataset)
-                later = partial(_summaries_in, path, token, group, list(dataset.done))
+                later = partial(_summaries_in, path.absolute(), token, group, list(dataset.done))
                 now = _summaries(file[group], list(dataset.done)).copy if budget >= 0 else None
                 pieces = tuple(
-                    Piece(name, start, stop, partial(_values, path, token, group, row, start))
+                    Piece(name, start, stop, partial(_values, path.absolute(), token, group, row, start))
                     for row, (name, spans) in enumerate(dataset.done.items() if settings.keep_auc else ())
                     for start, stop in spans
                 )
@@ -110,12 +110,13 @@ def summary_bytes(dataset: Dataset) -> int:
 
 
 def _dataset(entry: dict[str, Any], settings: Settings) -> Dataset:
-    typed = {
+    typed: dict[str, Any] = {
         "names": tuple(entry["names"]),
         "singles": np.array(entry["singles"]),
         "seconds": None if entry["seconds"] is None else np.array(entry["seconds"]),
         "subsets": Subsets(**entry["subsets"] | {"sizes": tuple(entry["subsets"]["sizes"])}, masks=settings.masks),
         "done": {name: tuple(map(tuple, spans)) for name, spans in entry["done"].items()},
+        "assigned": tuple(map(tuple, entry["assigned"])),
     }
     return Dataset(**entry | typed, procedures=settings.procedures)
 

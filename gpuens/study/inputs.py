@@ -52,12 +52,17 @@ class Input:
         return matrix
 
 
-def expand(sources: Sources) -> list[ScoreMatrix | Path]:
-    """List the matrices and files, with each folder replaced by its score files."""
+def listed(sources: Sources) -> list[Source]:
+    """Return one source or several as a list, refusing what is not a source."""
     single = isinstance(sources, ScoreMatrix | str | os.PathLike) or hasattr(sources, "shape")
     given: list[Any] = [sources] if single or not isinstance(sources, Iterable) else list(sources)
     if odd := [source for source in given if not isinstance(source, ScoreMatrix | str | os.PathLike)]:
         raise InputError(f"A sweep takes ScoreMatrix objects, files or folders, not {type(odd[0]).__name__}.")
+    return given
+
+
+def expand(given: Sequence[Source]) -> list[ScoreMatrix | Path]:
+    """List the matrices, then the files, with each folder replaced by its score files."""
     if not given:
         raise InputError("There is no score matrix to sweep.")
     paths = [source for source in given if not isinstance(source, ScoreMatrix)]

@@ -8,7 +8,7 @@ from typing import Any
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import listing
 from gpuens.engine import cost
-from gpuens.engine.subsets import choose_subsets
+from gpuens.engine.subsets import Subsets, choose_subsets
 from gpuens.errors import InputError
 from gpuens.notices import log
 from gpuens.procedures.registry import Procedure
@@ -16,7 +16,6 @@ from gpuens.study.dataset import Dataset
 from gpuens.study.inputs import Input, name_inputs, read_inputs
 from gpuens.study.runners import Runner
 from gpuens.study.settings import Settings
-from gpuens.study.spans import Spans
 from gpuens.study.study import Study
 from gpuens.study.units import Task, make_tasks, shard_spans
 
@@ -26,29 +25,19 @@ _MOST_NOTICES = 5
 
 @dataclass(frozen=True)
 class Plan:
-    """A study with all of its data sets, and the inputs behind them by name. It is `fresh` unless it resumes one."""
+    """A study with all of its data sets, and the inputs behind them by name. `earlier` is what it extends."""
 
     study: Study
     inputs: dict[str, Input]
-    fresh: bool
+    earlier: Study | None
 
     def tasks(self, procedures: Sequence[Procedure], runner: Runner) -> list[Task]:
         """Return what is left to do."""
-        datasets = [dataset for dataset in self.study.datasets if dataset.name in self.inputs]
-        ours: dict[str, Spans] = {dataset.name: ((0, len(dataset.subsets)),) for dataset in datasets}
-        if self.study.shard:  # by the CPU's costs on any machine, so that all shards make the same cuts
-            ordered = sorted(procedures, key=lambda procedure: procedure.name)
-            costs = {
-                d.name: cost.seconds("cpu", self.inputs[d.name].shape, ordered, len(d.subsets), d.subsets.kind == "all")
-                for d in datasets
-            }
-            ours = shard_spans(datasets, costs, *self.study.shard)
         return [
             task
-            for d in datasets
-            for task in make_tasks(
-                d, self.inputs[d.name].shape, ours[d.name], procedures, runner.on_card, runner.seconds
-            )
+            for dataset in self.study.datasets
+            if dataset.name in self.inputs
+            for task in make_tasks(dataset, self.inputs[dataset.name].shape, procedures, runner.on_card, runner.seconds)
         ]
 
 
@@ -58,12 +47,14 @@ class Planner:
     def __init__(
         self,
         sources: Sequence[ScoreMatrix | Path],
+        procedures: Sequence[Procedure],
         asked: Settings,
         explicit_min_size: bool,
         shard: tuple[int, int] | None,
         reading: Mapping[str, Any],
     ) -> None:
         self._asked, self._explicit, self._shard = asked, explicit_min_size, shard
+        self._procedures = sorted(procedures, key=lambda procedure: procedure.name)
         self._alone = len(sources) == 1
         self._failed: dict[str, str] = {}
         self._inputs = []
@@ -75,9 +66,12 @@ class Planner:
 
     def plan(self, earlier: Study | None, overwrite: bool) -> Plan:
         """Extend `earlier`, or say why that cannot be. With `overwrite` only the very same, unfinished, is kept."""
+        if earlier and not any(dataset.done for dataset in earlier.datasets):
+            earlier = None  # nothing can be lost or mixed in
         plan, conflicts = self._plan(earlier)
         if earlier and overwrite:
-            if conflicts or earlier.complete or plan.inputs.keys() != {dataset.name for dataset in earlier.datasets}:
+            finished = not any(dataset.pending for dataset in earlier.datasets)
+            if conflicts or finished or plan.inputs.keys() != {dataset.name for dataset in earlier.datasets}:
                 plan, _ = self._plan(None)
         elif earlier and conflicts:
             raise InputError(
@@ -97,7 +91,7 @@ class Planner:
         if changed:
             conflicts.append(f"the contents of {listing(changed)} have changed")
         if earlier and conflicts:
-            return Plan(earlier, named, False), conflicts
+            return Plan(earlier, named, earlier), conflicts
 
         base = earlier or Study(settings, shard=self._shard)
         datasets = {dataset.name: dataset for dataset in known}
@@ -110,8 +104,16 @@ class Planner:
             conflicts.append(f"--shard is {_shard_name(self._shard)}, not {_shard_name(base.shard)}")
         elif earlier and self._shard and (other := named.keys() ^ {dataset.name for dataset in known}):
             conflicts.append(f"a shard needs the same data sets each time, but {listing(sorted(other))} came or went")
+        elif self._shard and not earlier:
+            costs = {name: self._cost(named[name], dataset.subsets) for name, dataset in datasets.items()}
+            ours = shard_spans(list(datasets.values()), costs, *self._shard)
+            datasets = {name: replace(dataset, assigned=ours[name]) for name, dataset in datasets.items()}
         study = replace(base, datasets=tuple(datasets.values()), failed=dict(self._failed))
-        return Plan(study, named, earlier is None), conflicts
+        return Plan(study, named, earlier), conflicts
+
+    def _cost(self, item: Input, subsets: Subsets) -> float:
+        """The CPU's cost on every machine, so that all shards make the same cuts."""
+        return cost.seconds("cpu", item.shape, self._procedures, len(subsets), subsets.kind == "all")
 
     def _min_size(self, known: Sequence[Dataset]) -> int:
         if self._explicit:
@@ -131,7 +133,9 @@ class Planner:
         if settings.masks is not None and not subsets.population:
             raise InputError("None of the masks has a size from --min-size to --max-size.")
         shared = replace(subsets, masks=settings.masks)
-        return Dataset(name, **item.facts, subsets=shared, procedures=settings.procedures)
+        return Dataset(
+            name, **item.facts, subsets=shared, procedures=settings.procedures, assigned=((0, len(subsets)),)
+        )
 
     def _skip(self, label: str, error: InputError) -> None:
         if self._alone:

@@ -22,6 +22,7 @@ from filelock import FileLock, Timeout
 from gpuens.engine.summary import Summary
 from gpuens.errors import GpuensError, InputError
 from gpuens.files import PathLike, atomic_output
+from gpuens.notices import log
 from gpuens.study import hdf5
 from gpuens.study.dataset import Dataset, Piece
 from gpuens.study.study import Study
@@ -58,28 +59,36 @@ def _with_checkpoints(study: Study, folder: Path, budget: int) -> Study:
     if not (folder / _INDEX).exists():
         return study
     index, _ = hdf5.read(folder / _INDEX)
-    folded = {dataset.name: dataset for dataset in study.datasets}
-    datasets = []
-    for number, listed in enumerate(index.datasets):
-        dataset = folded.get(listed.name, listed)
+    spilled: dict[int, list[Piece]] = {}
+    for file in folder.glob("[0-9]*.npy"):
+        number, piece = _spilled(file, study)
+        spilled.setdefault(number, []).append(piece)
+    datasets = list(study.datasets)
+    for added in index.datasets[len(datasets) :]:
+        datasets.append(replace(added, subsets=replace(added.subsets, masks=study.settings.masks)))
+    for number, dataset in enumerate(datasets):
         if (file := folder / f"{number}.h5").exists():
             saved = hdf5.read(file, budget)[0].datasets[0]
             budget -= hdf5.summary_bytes(saved)
-            # Values that a killed sweep wrote after its last checkpoint are right too, so they may be read twice.
-            spilled = [_spilled(values, study) for values in folder.glob(f"{number}-*.npy")]
-            pieces = dataset.pieces + tuple(piece for piece in spilled if piece.procedure in saved.done)
-            dataset = replace(dataset, done=saved.done, read=saved.read, pieces=pieces)
-        datasets.append(dataset)
+            # Values that a killed sweep wrote after its last checkpoint are right too, so pieces may overlap.
+            pieces = dataset.pieces + tuple(p for p in spilled.get(number, ()) if p.procedure in saved.done)
+            datasets[number] = replace(dataset, done=saved.done, read=saved.read, pieces=pieces)
     return replace(study, datasets=tuple(datasets), failed=index.failed, runs=index.runs)
 
 
-def _spilled(file: Path, study: Study) -> Piece:
-    _, procedure, start, stop = map(int, file.stem.split("-"))
-    return Piece(study.procedures[procedure], start, stop, partial(_read_spilled, file))
+def _spilled(file: Path, study: Study) -> tuple[int, Piece]:
+    number, procedure, start, stop = map(int, file.stem.split("-"))
+    return number, Piece(study.procedures[procedure], start, stop, partial(_read_spilled, file))
 
 
 def _read_spilled(file: Path, part: slice) -> np.ndarray:
     return np.array(np.load(file, mmap_mode="r")[part])
+
+
+def belongs_to(file: PathLike, path: Path) -> bool:
+    """Whether a file or folder is the study at `path` or its checkpoints."""
+    file = Path(file).resolve()
+    return file == path.resolve() or str(file).startswith(str(_folder(path, "")))
 
 
 @contextmanager
@@ -101,7 +110,7 @@ def save(study: Study, path: Path) -> str:
     path = path.resolve()
     for temporary in path.parent.glob(f".{glob.escape(path.stem)}.{'[0-9a-f]' * 8}.tmp{glob.escape(path.suffix)}"):
         temporary.unlink()
-    token = hdf5.write(study, path, overwrite=True)
+    token = hdf5.write(study, path)
     if retired := list(path.parent.glob(f"{glob.escape(path.name)}.checkpoints-{'[0-9a-f]' * len(token)}")):
         if os.name == "posix":  # after a power cut, the new name must not be lost while the removals stay
             descriptor = os.open(path.parent, os.O_RDONLY)
@@ -140,29 +149,31 @@ class Collector:
 
 
 class Store(Collector):
-    """Adds up results and saves them. Hold `locked(path)`, and pass `fresh` unless `study` extends what is there."""
+    """Adds up results and saves them. Hold `locked(path)`. `earlier` is the study there that `study` extends."""
 
-    def __init__(self, study: Study, path: Path, fresh: bool, interval: float) -> None:
+    def __init__(self, study: Study, path: Path, earlier: Study | None, interval: float) -> None:
         super().__init__(study)
-        self._path, self._interval = path, interval
-        self._folder = _folder(path, save(study, path) if fresh else hdf5.file_id(path))
+        self._path, self._interval, self._earlier = path, interval, earlier or study
+        with self._writing():
+            self._folder = _folder(path, hdf5.file_id(path) if earlier else save(study, path))
         self._numbers = {name: number for number, name in enumerate(self.datasets)}
         self._saved = dict(self.datasets)
         self._held: dict[str, int] = {}
-        self._last = time.monotonic()
+        self._indexed, self._last = False, time.monotonic()
 
     def add(self, name: str, start: int, stop: int, summaries: dict[str, Summary], auc: dict[str, np.ndarray]) -> None:
         super().add(name, start, stop, summaries, auc)
         self._held[name] = hdf5.summary_bytes(self.datasets[name])
 
     def _piece(self, name: str, procedure: str, start: int, values: np.ndarray) -> Piece:
-        if not (self._folder / _INDEX).exists():  # it gives the data sets their numbers
-            self._write_index()
         row = self.header.procedures.index(procedure)
         file = self._folder / f"{self._numbers[name]}-{row}-{start}-{start + len(values)}.npy"
-        with atomic_output(file, overwrite=True) as temporary:
-            np.save(temporary, values)
-        return _spilled(file, self.header)
+        with self._writing():
+            if not self._indexed:  # the index says which data set has this number
+                self._write_index()
+            with atomic_output(file, overwrite=True) as temporary:
+                np.save(temporary, values)
+        return _spilled(file, self.header)[1]
 
     def tick(self) -> None:
         crowded = sum(self._held.values()) > SUMMARY_BUDGET
@@ -175,29 +186,47 @@ class Store(Collector):
             self._held.clear()
 
     def close(self, orderly: bool) -> None:
+        study = self.study
+        if (study.datasets, study.failed) == (
+            self._earlier.datasets,
+            self._earlier.failed,
+        ) and not self._folder.exists():
+            return
         if not orderly:
             self._checkpoint()
+            log.warning(f"The finished work is saved in {self._path}. The same command carries on.")
         try:
-            save(self.study, self._path)
+            with self._writing():
+                save(study, self._path)
         except BaseException:
             if _folder(self._path, hdf5.file_id(self._path)) == self._folder:
                 self._checkpoint()  # there may be room, or time, for that much
             raise
 
     def _checkpoint(self) -> None:
-        if changed := [dataset for name, dataset in self.datasets.items() if dataset is not self._saved[name]]:
-            self._write_index()
-        for dataset in changed:
-            self._write(f"{self._numbers[dataset.name]}.h5", [replace(dataset, pieces=())], runs=(), failed={})
-            self._saved[dataset.name] = dataset
+        with self._writing():
+            if changed := [dataset for name, dataset in self.datasets.items() if dataset is not self._saved[name]]:
+                self._write_index()
+            for dataset in changed:
+                self._write(f"{self._numbers[dataset.name]}.h5", [replace(dataset, pieces=())], runs=(), failed={})
+                self._saved[dataset.name] = dataset
         self._last = time.monotonic()
 
     def _write_index(self) -> None:
         self._folder.mkdir(exist_ok=True)
-        self._write(_INDEX, [replace(dataset, done={}, read=dict, pieces=()) for dataset in self.datasets.values()])
+        self._write(_INDEX, [dataset.blank() for dataset in self.datasets.values()])
+        self._indexed = True
 
     def _write(self, name: str, datasets: list[Dataset], **header: Any) -> None:
-        masks = self.header.settings.masks if name == _INDEX else None
-        settings = replace(self.header.settings, masks=masks)
-        study = replace(self.header, settings=settings, datasets=tuple(datasets), **header)
-        hdf5.write(study, self._folder / name, overwrite=True)
+        settings = replace(self.header.settings, masks=None)
+        hdf5.write(replace(self.header, settings=settings, datasets=tuple(datasets), **header), self._folder / name)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise GpuensError(
+                f"Cannot write {self._path}: {cause}. What was saved is intact, and the same command carries on."
+            ) from error

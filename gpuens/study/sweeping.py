@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpuens.data.matrix import ScoreMatrix
 from gpuens.engine.problem import METRICS, MOST_DETECTORS
 from gpuens.engine.subsets import check_masks, choose_subsets
 from gpuens.errors import InputError
@@ -19,7 +20,7 @@ from gpuens.notices import log
 from gpuens.procedures.registry import Procedure, load_plugin, resolve
 from gpuens.study import store
 from gpuens.study.forecast import Forecast, duration, forecast, size
-from gpuens.study.inputs import Sources, expand
+from gpuens.study.inputs import Sources, expand, listed
 from gpuens.study.planning import Plan, Planner
 from gpuens.study.runners import LocalRunner, Runner
 from gpuens.study.running import carry_out
@@ -120,7 +121,7 @@ class Sweep:
             if self.output is None:
                 collector = store.Collector(plan.study)
             else:
-                collector = store.Store(plan.study, Path(self.output), plan.fresh, self.checkpoint)
+                collector = store.Store(plan.study, Path(self.output), plan.earlier, self.checkpoint)
             carry_out(plan, tasks, runner, collector, self.checkpoint)
             return collector.study
 
@@ -130,15 +131,20 @@ class Sweep:
             load_plugin(plugin)
         procedures = list(dict.fromkeys(resolve(self.procedures)))
         asked, shard = self._settings(procedures, plugins), _shard(self.shard)
-        sources, earlier = expand(self.matrices), None
+        given, earlier = listed(self.matrices), None
         if self.output is not None:
             path = check_output(self.output, overwrite=True)
-            if any(isinstance(source, Path) and source.resolve() == path.resolve() for source in sources):
-                raise InputError(f"{path} is both an input and the output. Choose another output.")
             if lock:
                 stack.enter_context(store.locked(path))
-            earlier = self._earlier(path)
-        plan = Planner(sources, asked, self.min_size is not None, shard, self.reading).plan(earlier, self.overwrite)
+            if earlier := self._earlier(path):  # a shell's * may match the study too, the second time
+                given = [s for s in given if isinstance(s, ScoreMatrix) or not store.belongs_to(s, path)]
+        sources = expand(given)
+        if self.output is not None and any(isinstance(s, Path) and store.belongs_to(s, path) for s in sources):
+            raise InputError(f"{path} is both an input and the output. Choose another output.")
+        if len(sources) > 1 and self.reading.get("reference") is not None:
+            raise InputError(f"--reference goes with one score file, but there are {len(sources)}.")
+        planner = Planner(sources, procedures, asked, self.min_size is not None, shard, self.reading)
+        plan = planner.plan(earlier, self.overwrite)
         runner = stack.enter_context(self._runner(procedures))
         log.info(runner.announcement)
         return plan, procedures, runner

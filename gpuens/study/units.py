@@ -77,12 +77,12 @@ def shard_spans(datasets: Sequence[Dataset], costs: Mapping[str, float], shard: 
 
 
 def make_tasks(
-    dataset: Dataset, shape: Problem, wanted: Spans, procedures: Sequence[Procedure], on_card: bool, estimate: Estimate
+    dataset: Dataset, shape: Problem, procedures: Sequence[Procedure], on_card: bool, estimate: Estimate
 ) -> Iterator[Task]:
-    """Group what is left of `wanted`. A card takes all built-in procedures at once; the CPU, a family at a time."""
+    """Group what is left to do. A card takes all built-in procedures at once; the CPU, a family at a time."""
     alike: dict[Spans, list[Procedure]] = {}
     for procedure in procedures:
-        if left := spans.without(wanted, dataset.done.get(procedure.name, ())):
+        if left := spans.without(dataset.assigned, dataset.done.get(procedure.name, ())):
             alike.setdefault(left, []).append(procedure)
     for left, waiting in alike.items():
         together = [procedure for procedure in waiting if on_card and not procedure.is_custom]
@@ -124,19 +124,20 @@ class Cutter:
 
     def _length(self, task: Task, left: int) -> int:
         """Halve a unit until it is short enough, unless it is mostly a fixed cost, which each half would pay again."""
-        most = MOST_VALUES // len(task.procedures) if self._keep else MOST_VALUES
-        length = _power_of_two(2 * left - 1 if task.subsets.kind == "all" and not self._keep else min(2 * left, most))
+        length = _power_of_two(2 * left - 1)
+        if self._keep or task.subsets.kind != "all":
+            length = min(length, _power_of_two(MOST_VALUES / (len(task.procedures) if self._keep else 1)))
         while length > 1 and (seconds := self._estimated(task, length)) * self._pace(task) > self._target:
-            if self._estimated(task, length // 2) > 0.8 * seconds > self._target / 4:
+            if self._estimated(task, length // 2) > 0.8 * seconds:
                 break
             length //= 2
         return length
 
     def _stays_long(self, task: Task) -> bool:
         """Whether fewer subsets cannot make a short unit, but fewer procedures can: max and min on many rows."""
-        if task.procedures[0].family != "extreme":
+        if any(procedure.family != "extreme" for procedure in task.procedures):
             return False
-        return self._estimated(task, self._length(task, spans.size(task.spans))) > self._target
+        return self._estimated(task, self._length(task, spans.size(task.spans))) * self._pace(task) > self._target
 
 
 def _power_of_two(at_most: float) -> int:

@@ -1,0 +1,191 @@
+"""Evaluating units on Dask workers. Only a few units per worker are submitted at a time, however many there are."""
+
+import copy
+import queue
+import threading
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from gpuens.cores import core_count
+from gpuens.data.matrix import ScoreMatrix
+from gpuens.engine import cost
+from gpuens.engine.engine import Engine
+from gpuens.engine.problem import Problem
+from gpuens.engine.subsets import Subsets
+from gpuens.errors import BackendError, GpuensError, InputError
+from gpuens.notices import log
+from gpuens.procedures.registry import Procedure
+from gpuens.study.devices import cards, connected, distributed, local_cluster
+from gpuens.study.runners import Event, Outcome, evaluate_unit
+from gpuens.study.settings import Settings
+from gpuens.study.units import Unit
+from gpuens.version import __version__
+
+_UNITS_PER_THREAD = 2  # one runs while the next waits
+_POLL_SECONDS = 1
+
+
+class _Choice(NamedTuple):
+    """The arguments of `Engine`."""
+
+    backend: str
+    jobs: int
+    memory: float | None
+
+
+@contextmanager
+def cluster_runner(
+    procedures: Sequence[Procedure], backend: str, jobs: int | None, memory: float | None, devices: Any, scheduler: Any
+) -> Iterator["ClusterRunner"]:
+    """Yield a runner on the cluster of `scheduler`, or on a new one with a worker for each of `devices`."""
+    if devices is None:
+        cluster, cores = connected(scheduler), core_count(1 if jobs is None else jobs)
+    elif scheduler is not None or backend == "cpu":
+        raise InputError(
+            "--devices starts its own workers on cards. It goes with neither --scheduler nor --backend cpu."
+        )
+    else:
+        environments = [{"CUDA_VISIBLE_DEVICES": card} for card in cards(devices)]
+        cluster, cores = local_cluster(environments), max(1, core_count(jobs) // len(environments))
+    with cluster as client, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # the scheduler keeps a matrix to replace a lost copy
+        yield ClusterRunner(client, _Choice(backend, cores, memory), procedures, need_cards=devices is not None)
+
+
+class ClusterRunner:
+    def __init__(self, client: Any, choice: _Choice, procedures: Sequence[Procedure], need_cards: bool) -> None:
+        self._client, self._choice, self.cores = client, choice, choice.jobs
+        with _cluster_errors():
+            if not client.nthreads():
+                log.info("Waiting for a Dask worker.")
+                client.submit(int, pure=False).result()  # a task, unlike a wait, makes an adaptive cluster grow
+            workers = client.run(partial(_introduce, choice, procedures))
+            threads = client.nthreads()
+        for worker in workers.values():
+            if isinstance(worker, GpuensError):
+                raise worker
+            if worker.version != __version__:
+                raise GpuensError(f"A Dask worker has gpuens {worker.version}, but this is {__version__}.")
+            if need_cards and worker.backend != "cuda":
+                raise BackendError(f"--devices: a worker has no usable card. {worker.announcement}")
+        self.on_card = any(worker.backend == "cuda" for worker in workers.values())
+        self.slots = max(1, len(threads) if self.on_card else sum(threads.values()))
+        kinds = Counter(worker.announcement for worker in workers.values())
+        self.announcement = "\n".join(f"{n} Dask worker{'s' * (n > 1)}. {kind}" for kind, n in kinds.items())
+
+    def seconds(self, problem: Problem, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
+        if self.on_card and not procedures[0].is_custom:
+            return cost.seconds("cuda", problem, procedures, subsets, consecutive)
+        return cost.seconds("cpu", problem, procedures, subsets, consecutive) / self.cores
+
+    def run(
+        self, units: Iterator[Unit], load: Callable[[str], ScoreMatrix], settings: Settings
+    ) -> Generator[Event, None, None]:
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        running: dict[Any, tuple[Unit, str | None]] = {}
+        matrices: dict[str, Any] = {}  # the current one; Dask frees a matrix after its last unit
+        threads, counted, unit = dict[str, int](), -float("inf"), next(units, None)
+        try:
+            with _cluster_errors():
+                while unit or running:
+                    if time.monotonic() - counted > _POLL_SECONDS:
+                        threads, counted = self._client.nthreads(), time.monotonic()
+                    while unit and len(running) < _UNITS_PER_THREAD * max(sum(threads.values()), 1):
+                        try:
+                            if (name := unit.task.dataset) not in matrices:
+                                matrices = {name: self._client.submit(partial(copy.copy, load(name)), pure=False)}
+                        except InputError as error:
+                            yield unit, error
+                        else:
+                            # Left alone, Dask would queue every unit where the matrix already is.
+                            busy = Counter(worker for _, worker in running.values())
+                            worker = min(threads, key=lambda w: busy[w] / threads[w], default=None)
+                            future = self._submit(unit, matrices[name], settings, worker)
+                            running[future] = unit, worker
+                            future.add_done_callback(finished.put)
+                        unit = next(units, None)
+                    yield _next_event(finished, running)
+        finally:
+            for future in [*running, *matrices.values()]:
+                future.release()
+
+    def _submit(self, unit: Unit, matrix: Any, settings: Settings, worker: str | None) -> Any:
+        subsets, part = unit.task.subsets, slice(unit.start, unit.stop)
+        if subsets.masks is not None:  # send only this unit's
+            subsets, part = replace(subsets, masks=subsets.masks[part]), slice(0, unit.stop - unit.start)
+        work = partial(_work, self._choice, replace(settings, masks=None), unit.task.procedures, subsets, part)
+        placement = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        return self._client.submit(work, matrix, pure=False, **placement)
+
+
+def _next_event(finished: queue.SimpleQueue, running: dict[Any, tuple[Unit, str | None]]) -> Event:
+    try:
+        future = finished.get(timeout=_POLL_SECONDS)
+    except queue.Empty:
+        return None
+    (unit, _), outcome = running.pop(future), future.result()
+    future.release()
+    if isinstance(outcome, GpuensError) and not isinstance(outcome, InputError):
+        raise outcome
+    return unit, outcome
+
+
+@contextmanager
+def _cluster_errors() -> Iterator[None]:
+    try:
+        yield
+    except distributed.KilledWorker as error:
+        raise GpuensError(f"{error.allowed_failures + 1} Dask workers died on one unit. See their logs.") from None
+    except ImportError as error:
+        raise GpuensError(f"A Dask worker lacks a package that this sweep needs: {error}") from None
+    except (CancelledError, OSError, distributed.client.ClosedClientError) as error:
+        raise GpuensError(f"The connection to the Dask cluster was lost: {error}") from None
+
+
+# What follows runs on the workers.
+
+_engine = cache(Engine)
+_card = threading.Lock()
+_problems: WeakKeyDictionary[ScoreMatrix, Problem] = WeakKeyDictionary()
+
+
+class _Worker(NamedTuple):
+    backend: str
+    announcement: str
+    version: str
+
+
+def _introduce(choice: _Choice, procedures: Sequence[Procedure]) -> _Worker | GpuensError:
+    try:
+        engine = _engine(*choice)
+        engine.check(procedures)
+    except GpuensError as error:
+        return error
+    return _Worker(engine.name, engine.announcement, __version__)
+
+
+def _work(
+    choice: _Choice,
+    settings: Settings,
+    procedures: Sequence[Procedure],
+    subsets: Subsets,
+    part: slice,
+    matrix: ScoreMatrix,
+) -> Outcome | GpuensError:
+    """Evaluate a unit. Our own errors are returned, which keeps tracebacks out of the worker's log."""
+    try:
+        engine = _engine(*choice)
+        # The problem holds a copy, so that it goes, with its statistics and uploads, when Dask drops the matrix.
+        problem = _problems.setdefault(matrix, Problem(copy.copy(matrix), settings.metric, settings.seed))
+        with _card if engine.name == "cuda" else nullcontext():
+            return evaluate_unit(engine, problem, procedures, subsets, part, settings.keep_auc)
+    except GpuensError as error:
+        return error
