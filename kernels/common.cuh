@@ -20,6 +20,26 @@ typedef long long i64;
 
 #ifndef HOST_BUILD
 extern __shared__ __align__(16) char shared_bytes[];
+
+// Three spellings that the compiler would otherwise make longer. The host build has them in plain C++.
+// A finished pointer, to be indexed as it is.
+template <class T>
+INLINE T* finished(T* pointer) {
+    asm("" : "+l"(pointer));
+    return pointer;
+}
+
+// float(value), leaving denormals to the comparisons.
+INLINE float to_key(double value) {
+    float key;
+    asm("cvt.rn.f32.f64 %0, %1;" : "=f"(key) : "d"(value));
+    return key;
+}
+
+// count += a <= b
+INLINE void count_if_at_most(int& count, double a, double b) {
+    asm("{.reg .pred p; setp.le.f64 p, %1, %2; @p add.s32 %0, %0, 1;}" : "+r"(count) : "d"(a), "d"(b));
+}
 #endif
 
 template <class T>
@@ -33,6 +53,8 @@ INLINE double* workspace(double* scratch, i64 size) {
 INLINE double infinity() { return __longlong_as_double(0x7ff0000000000000ll); }
 INLINE int lane_index() { return threadIdx.x & 31; }
 INLINE i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
+// The warp's index in the block. The shuffle tells the compiler that it is the same in all lanes.
+INLINE int warp_index() { return __shfl_sync(ALL_LANES, int(threadIdx.x / 32), 0); }
 INLINE int lowest_bit(u64 bits) { return __ffsll(bits) - 1; }
 INLINE int lowest_bit(u32 bits) { return __ffs(bits) - 1; }
 INLINE int highest_bit(u64 bits) { return 63 - __clzll(bits); }

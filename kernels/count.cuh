@@ -3,14 +3,14 @@
 // A family is a function (subset index, mask) -> function (row) -> float64 score.
 // Out: counts[subset]: 2 per pair the anomaly wins and 1 per tie; or, if `precision_unit` is not 0, the sum of the
 //      anomalies' precisions in that unit. Integer sums make the result independent of thread order.
-// KEYS > 0 compiles `count_by_keys`, which may leave subsets in `queue`; KEYS == 0 compiles `count_exactly`.
+// KEYS > 0 compiles the quick route, on float32 keys, which may leave subsets in `queue`; KEYS == 0 the general one.
 // Twin: engine.cpu.counting.
 #pragma once
 #include "sort.cuh"
 
-#define COUNT_PARAMETERS const u64* masks, int subsets, int rows, int anomalies, int team, double precision_unit, int* queued, int* queue, double* scratch, i64* counts
-#define COUNT_ARGUMENTS masks, subsets, rows, anomalies, team, precision_unit, queued, queue, scratch, counts
-#define COUNT_KERNEL KERNEL __launch_bounds__(KEYS ? 128 : 512)
+#define COUNT_PARAMETERS const u64* masks, int subsets, int rows, int anomalies, double precision_unit, int* queued, int* queue, double* scratch, i64* counts
+#define COUNT_ARGUMENTS masks, subsets, rows, anomalies, precision_unit, queued, queue, scratch, counts
+#define COUNT_KERNEL KERNEL __launch_bounds__(KEYS ? 128 : 512, 1)
 
 // The smaller class is sorted, and the other's rows probe it.
 struct Classes {
@@ -40,47 +40,47 @@ constexpr int MOST_SETTLED = 32;
 template <class Score>
 struct Prober {
     const Score& score;
-    const float* keys;
-    int team, first_row, held;
+    int keys, first_row, held;  // `keys` is a byte offset into shared memory
     u32 count = 0;
     int settled = 0;
     double settled_score = 0;
     u32 settled_count = 0;
 
-    // Probe with up to 32 × N rows; false if too many need settling.
+    static INLINE float key_at(int offset) { return *reinterpret_cast<float*>(shared_memory<char>() + offset); }
+
+    // Probe with the rows from `start`, over 32 × (N − 1) and up to 32 × N of them; false if too many need settling.
     template <int N>
     INLINE bool probe(int start, int end) {
         double value[N];
         float key[N];
-        const float* at[N];
+        int at[N];
 #pragma unroll
         for (int i = 0; i < N; ++i) {
-            value[i] = score(min(start + 32 * i + lane_index(), end - 1));
-            key[i] = float(value[i]);
+            value[i] = score(i < N - 1 ? start + lane_index() + 32 * i : min(start + 32 * i + lane_index(), end - 1));
+            key[i] = to_key(value[i]);
             at[i] = keys;
         }
 #pragma unroll
-        for (int step = 16; step; step /= 2) {
-            if (step >= team) continue;
+        for (int step = TEAM / 2; step; step /= 2) {
 #pragma unroll
             for (int i = 0; i < N; ++i)
-                if (at[i][step * PITCH - 2] < key[i]) at[i] += step * PITCH;
+                if (key_at(at[i] + 4 * (step * PITCH - 2)) < key[i]) at[i] += 4 * step * PITCH;
         }
 #pragma unroll
         for (int size = KEYS; size > 1; size -= size / 2) {
 #pragma unroll
             for (int i = 0; i < N; ++i)
-                if (at[i][size / 2 - 1] < key[i]) at[i] += size / 2;
+                if (key_at(at[i] + 4 * (size / 2 - 1)) < key[i]) at[i] += 4 * (size / 2);
         }
         u32 tied = 0;
 #pragma unroll
         for (int i = 0; i < N; ++i) {
-            const float found = *at[i];
-            const u32 offset = at[i] - keys;
-            if (i < N - 1 || start + 32 * i + lane_index() < end) {
-                if (found == key[i]) tied |= 1 << i;
-                else count += 2 * (offset - offset / PITCH + (found < key[i]));
-            }
+            const float found = key_at(at[i]);
+            const u32 bytes = at[i] - keys + (found < key[i] ? 4 : 0);
+            const u32 gaps = __umulhi(at[i] - keys, (1u << 30) / PITCH + 1);
+            const bool real = i < N - 1 || start + 32 * i + lane_index() < end;
+            tied |= u32(real && found == key[i]) << i;
+            count += real && found != key[i] ? bytes / 2 - 2 * gaps : 0;
         }
         for (u32 waiting; (waiting = __ballot_sync(ALL_LANES, tied));) {
             double mine = value[0];
@@ -91,6 +91,7 @@ struct Prober {
             if (!knowing) {
                 if (settled == MOST_SETTLED) return false;
                 u32 part = 0;
+#pragma unroll 2
                 for (int row = lane_index(); row < held; row += 32) {
                     const double other = score(first_row + row);
                     part += (other < x) + (other <= x);
@@ -108,48 +109,55 @@ struct Prober {
     }
 };
 
-// A warp takes 32 / team subsets. It scores and probes them one after the other, and sorts them side by side: `team`
+// A warp takes 32 / TEAM subsets. It scores and probes them one after the other, and sorts them side by side: TEAM
 // lanes with KEYS keys each. A class larger than that is sorted and probed in chunks.
-// Shared memory: 32 × PITCH floats per warp. Limit: 2 × team × KEYS × rows < 2^32.
+// Shared memory: 32 × PITCH floats per warp. Limit: 2 × TEAM × KEYS × rows < 2^32.
 template <class Family>
 INLINE void count(const Family& family, COUNT_PARAMETERS) {
     const Classes classes(rows, anomalies);
-    const int lane = lane_index(), team_bits = highest_bit(u32(team));
-    const int first = int(thread_index() / 32) << (5 - team_bits);
-    const int teams = min(32 >> team_bits, subsets - first);
+    const int lane = lane_index(), warp = warp_index();
+    const int first = (blockIdx.x * (blockDim.x / 32) + warp) * (32 / TEAM), teams = min(32 / TEAM, subsets - first);
     if (teams <= 0) return;
-    float* warp_keys = shared_memory<float>() + threadIdx.x / 32 * 32 * PITCH;
+    float* warp_keys = shared_memory<float>() + warp * 32 * PITCH;
     const u64 my_mask = masks[first + min(lane, teams - 1)];
     i64 my_count = 0;
     bool my_subset_is_open = false;
 
-    for (int done = 0; done < classes.sorted; done += team * KEYS) {
-        const int held = min(team * KEYS, classes.sorted - done), first_row = classes.sorted_first + done;
+    for (int done = 0; done < classes.sorted; done += TEAM * KEYS) {
+        const int held = min(TEAM * KEYS, classes.sorted - done), first_row = classes.sorted_first + done;
         for (int t = 0; t < teams; ++t) {
             const auto score = family(first + t, __shfl_sync(ALL_LANES, my_mask, t));
-            float* keys = warp_keys + t * team * PITCH;
-#pragma unroll 2
-            for (int i = lane; i < held; i += 32) keys[i] = float(score(first_row + i));
+            float* keys = warp_keys + t * TEAM * PITCH;
+            int i = 0;
+#pragma unroll 1
+            for (; i + 96 <= held; i += 96) {
+                const int row = first_row + i + lane;
+                const double a = score(row), b = score(row + 32), c = score(row + 64);
+                keys[i + lane] = to_key(a), keys[i + lane + 32] = to_key(b), keys[i + lane + 64] = to_key(c);
+            }
+#pragma unroll 1
+            for (i += lane; i < TEAM * KEYS; i += 32) keys[i] = to_key(i < held ? score(first_row + i) : infinity());
         }
         __syncwarp();
         float mine[KEYS];
-        const int place = lane & (team - 1), filled = lane >> team_bits < teams ? held - place : 0;
-        const float* unsorted = warp_keys + (lane - place) * PITCH + place;
+        const float* unsorted = warp_keys + min(lane / TEAM, teams - 1) * TEAM * PITCH + lane % TEAM;
 #pragma unroll
-        for (int i = 0; i < KEYS; ++i) mine[i] = i * team < filled ? unsorted[i * team] : float(infinity());
+        for (int i = 0; i < KEYS; ++i) mine[i] = unsorted[i * TEAM];
         __syncwarp();
-        sort_teams(mine, team);
+        sort_teams<TEAM>(mine);
 #pragma unroll
         for (int i = 0; i < KEYS; ++i) warp_keys[lane * PITCH + i] = mine[i];
         __syncwarp();
 
         for (int t = 0; t < teams; ++t) {
             const auto score = family(first + t, __shfl_sync(ALL_LANES, my_mask, t));
-            Prober<decltype(score)> prober{score, warp_keys + t * team * PITCH, team, first_row, held};
+            Prober<decltype(score)> prober{score, 4 * (32 * warp + t * TEAM) * PITCH, first_row, held};
             const int end = classes.probes_first + classes.probes;
             int row = classes.probes_first;
             bool fine = true;
+#pragma unroll 1
             for (; fine && end - row > 64; row += 96) fine = prober.template probe<3>(row, end);
+#pragma unroll 1
             for (; fine && row < end; row += 32) fine = prober.template probe<1>(row, end);
             const u32 total = warp_sum(prober.count);
             if (lane == t) my_count += total, my_subset_is_open |= !fine;

@@ -20,11 +20,11 @@ KERNEL void greedy_weights(const u64* owners, const double* values, const double
         double mean[MOST_DETECTORS], variance[MOST_DETECTORS], with_target[MOST_DETECTORS], with_sum[MOST_DETECTORS];
         const double plain = 1 / (2.0 * (rows - 5)), extra = TARGET_WEIGHT - plain, total = plain * rows + extra * count;
         const double target_variance = TARGET_WEIGHT * count * (1 - TARGET_WEIGHT * count / total);
-        const auto covariance = [&](int i, int j) {
+        const auto covariance = [&](int i, int j, double mean_i, double mean_j) {
             const double *a = values + members[i], *b = values + members[j];
             double on_targets = 0;
             for (int t = 0; t < count; ++t) on_targets = fma(__ldg(a + targets[t]), __ldg(b + targets[t]), on_targets);
-            return plain * gram[members[i] * width + members[j]] + extra * on_targets - total * mean[i] * mean[j];
+            return plain * gram[members[i] * width + members[j]] + extra * on_targets - total * mean_i * mean_j;
         };
 
         int added = 0;
@@ -33,7 +33,7 @@ KERNEL void greedy_weights(const u64* owners, const double* values, const double
             double on_targets = 0;
             for (int t = 0; t < count; ++t) on_targets += __ldg(values + targets[t] + members[i]);
             mean[i] = extra * on_targets / total;
-            variance[i] = covariance(i, i);
+            variance[i] = covariance(i, i, mean[i], mean[i]);
             with_target[i] = TARGET_WEIGHT * (on_targets - count * mean[i]);
             with_sum[i] = 0;
             const double alone = with_target[i] / sqrt(variance[i] * target_variance);
@@ -51,7 +51,7 @@ KERNEL void greedy_weights(const u64* owners, const double* values, const double
             double lowest = infinity();
             for (int i = 0; i < k; ++i) {
                 if (chosen >> i & 1) continue;
-                with_sum[i] += covariance(i, last);
+                with_sum[i] += covariance(i, last, mean[i], mean[last]);
                 const double joint_variance = sum_variance + (2 * with_sum[i] + variance[i]);
                 const double joint = (sum_with_target + with_target[i]) / sqrt(joint_variance * target_variance);
                 const double likeness = with_sum[i] / sqrt(variance[i]);

@@ -11,9 +11,9 @@ struct Task {
     int row, first, end;
 
     INLINE Task(int rows, int subsets, int run) {
-        const i64 warp = thread_index() / 32;
+        const u32 warp = blockIdx.x * (blockDim.x / 32) + warp_index();
         row = warp % rows;
-        first = min(warp / rows * run, i64(subsets));
+        first = min(int(warp / rows) * run, subsets);
         end = min(first + run, subsets);
     }
 };

@@ -13,8 +13,7 @@ template <int N>
 INLINE Cut cut_at(const double (&distances)[N], double at) {
     int mine = 0;
 #pragma unroll
-    for (int i = 0; i < N; ++i)
-        if (distances[i] <= at) ++mine;
+    for (int i = 0; i < N; ++i) count_if_at_most(mine, distances[i], at);
     return {at, mine, int(warp_sum(mine))};
 }
 
@@ -92,14 +91,14 @@ INLINE Ranked rank_between(const double (&distances)[N], const Cut& low, const C
     if (lane >= size) list[lane] = infinity();
     __syncwarp();
     const double value = list[lane];
-    int below = 0;
+    int at_least = 0;
+#pragma unroll 1
     for (int i = 0; i < size; i += 4) {
         const double2 a = *reinterpret_cast<double2*>(list + i), b = *reinterpret_cast<double2*>(list + i + 2);
-        if (a.x < value) ++below;
-        if (a.y < value) ++below;
-        if (b.x < value) ++below;
-        if (b.y < value) ++below;
+        count_if_at_most(at_least, value, a.x), count_if_at_most(at_least, value, a.y);
+        count_if_at_most(at_least, value, b.x), count_if_at_most(at_least, value, b.y);
     }
+    const int below = (size + 3) / 4 * 4 - at_least;
     __syncwarp();
     const u32 later = warp_or(1u << below) >> below >> 1;  // equal distances share a rank, and leave a gap after it
     return {value, low.all + below, low.all + (later ? below + __ffs(later) : size)};
@@ -115,7 +114,7 @@ INLINE void select_ranks(const double (&distances)[N], int size, const int (&ran
 #pragma unroll
     for (int i = 0; i < N; ++i) least = min(least, u32(__double2hiint(distances[i])));
     float minima[1] = {__uint_as_float(max(least, 0x00800000u))};
-    sort_teams(minima, 32);
+    sort_teams<32>(minima);
     const auto bound = [&](int j) { return __hiloint2double(__float_as_uint(__shfl_sync(ALL_LANES, minima[0], j - 1)), -1); };
 
     const Cut nothing = {-1, 0, 0};

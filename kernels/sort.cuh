@@ -40,27 +40,35 @@ INLINE void clean_registers(Keys& keys) {
     }
 }
 
-INLINE float keep(float mine, float other, bool lower) { return lower ? fminf(mine, other) : fmaxf(mine, other); }
-
-// Bitonic sort within each team of `team` neighbouring lanes, a power of two. A team's first lane ends with its N
-// smallest keys, ascending.
-template <int N>
-INLINE void sort_teams(float (&keys)[N], int team) {
+// Bitonic sort within each team of LANES neighbouring lanes. A team's first lane ends with its N smallest keys,
+// ascending. A lane that must keep the larger of two keys holds them negated, so that every lane takes a minimum.
+template <int LANES, int N>
+INLINE void sort_teams(float (&keys)[N]) {
+    float sign = 1;
+    const auto negate_if = [&](bool upper) {
+        const float factor = upper ? -sign : sign;
+        sign *= factor;
+#pragma unroll
+        for (int i = 0; i < N; ++i) keys[i] *= factor;
+    };
     sort_registers<0, N>(keys);
-    for (int span = 1; span < team; span *= 2) {
-        const bool in_first_run = !(lane_index() & span);
+#pragma unroll(N * LANES <= 256 ? 5 : 1)
+    for (int span = 1; span < LANES; span *= 2) {
+        negate_if(lane_index() & span);
 #pragma unroll
         for (int i = 0; i < (N + 1) / 2; ++i) {
-            const float for_front = __shfl_xor_sync(ALL_LANES, keys[N - 1 - i], 2 * span - 1);
-            if (i != N - 1 - i)
-                keys[N - 1 - i] = keep(keys[N - 1 - i], __shfl_xor_sync(ALL_LANES, keys[i], 2 * span - 1), in_first_run);
-            keys[i] = keep(keys[i], for_front, in_first_run);
+            const int mirror = N - 1 - i;
+            const float facing = __shfl_xor_sync(ALL_LANES, keys[mirror], 2 * span - 1);
+            if (i != mirror) keys[mirror] = fminf(keys[mirror], -__shfl_xor_sync(ALL_LANES, keys[i], 2 * span - 1));
+            keys[i] = fminf(keys[i], -facing);
         }
+#pragma unroll(N * LANES <= 256 ? 5 : 1)
         for (int step = span / 2; step; step /= 2) {
-            const bool lower = !(lane_index() & step);
+            negate_if(lane_index() & step);
 #pragma unroll
-            for (int i = 0; i < N; ++i) keys[i] = keep(keys[i], __shfl_xor_sync(ALL_LANES, keys[i], step), lower);
+            for (int i = 0; i < N; ++i) keys[i] = fminf(keys[i], -__shfl_xor_sync(ALL_LANES, keys[i], step));
         }
+        if (N > 1 || 2 * span == LANES) negate_if(false);
         clean_registers<0, N>(keys);
     }
 }

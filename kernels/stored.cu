@@ -3,7 +3,7 @@
 
 COUNT_KERNEL void count_stored(const double* scores, COUNT_PARAMETERS) {
     const auto family = [=](int subset, u64) {
-        const double* own = scores + i64(subset) * rows;
+        const double* own = finished(scores + i64(subset) * rows);
         return [=](int row) { return __ldg(own + row); };
     };
     count(family, COUNT_ARGUMENTS);

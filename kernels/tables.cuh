@@ -42,7 +42,7 @@ struct Lookup {
     int rows, bits;
 
     INLINE Lookup(const T* table, int rows, int bits, u64 mask) : table(table), mask(mask), rows(rows), bits(bits) {
-        low = entry(0), middle = entry(1), high = entry(2);
+        low = finished(entry(0)), middle = finished(entry(1)), high = finished(entry(2));
     }
 
     INLINE const T* entry(int group) const {

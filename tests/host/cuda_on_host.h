@@ -157,6 +157,11 @@ T min(T a, T b) { return b < a ? b : a; }
 template <class T>
 T max(T a, T b) { return b > a ? b : a; }
 
+template <class T>
+T* finished(T* pointer) { return pointer; }
+inline float to_key(double value) { return value; }
+inline void count_if_at_most(int& count, double a, double b) { count += a <= b; }
+
 inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
 inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

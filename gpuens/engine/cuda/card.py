@@ -82,9 +82,13 @@ class Card(Device):
         with self._errors():
             self._pool.set_limit(self.memory)
         try:  # a missing NVRTC shows only at the first compilation
-            _function(cupy, self._card.id, source.Kernel("prepare.cu", "count_up"))
+            self.compile(source.Kernel("prepare.cu", "count_up"))
         except Exception as error:
             raise BackendError(_advice(f"kernels do not compile ({str(error).strip().splitlines()[0]})")) from error
+
+    def compile(self, kernel: source.Kernel) -> Any:
+        """Return a kernel's function. CuPy keeps compiled code on disk."""
+        return _function(self._cupy, self._card.id, kernel)
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         with self._errors(), self._cupy.cuda.using_allocator(self._pool.malloc):
@@ -106,7 +110,7 @@ class Card(Device):
         self, kernel: source.Kernel, grid: tuple[int, int], threads: int, shared: int, arguments: tuple
     ) -> None:
         with self._errors():
-            _function(self._cupy, self._card.id, kernel)(grid, (threads,), arguments, shared_mem=shared)
+            self.compile(kernel)(grid, (threads,), arguments, shared_mem=shared)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

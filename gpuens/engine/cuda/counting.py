@@ -38,14 +38,14 @@ def count(job: Job, kernel: Kernel, family: tuple[Any, ...], part: slice, output
         queued, queue = device.zeros(1, np.int32), device.empty(subsets, np.int32)
         blocks, shared = -(-subsets * team // (32 * _WARPS)), _WARPS * 32 * (keys + 1) * 4
         device.launch(
-            kernel.given(KEYS=keys), blocks, 32 * _WARPS, shared, *common, team, 0, queued, queue, None, counts
+            kernel.given(KEYS=keys, TEAM=team), blocks, 32 * _WARPS, shared, *common, 0, queued, queue, None, counts
         )
 
     doubles = 2 * (problem.rows if unit else smaller)
     threads = 1 << min(max(round(log2(problem.rows / 2 / _MERGE_PIECE)), 5), 9)
     blocks = max(1, min(subsets, device.processors * 1024 // threads, job.memory // (16 * doubles)))
     shared, scratch = device.workspace(doubles, blocks)
-    device.launch(kernel.given(KEYS=0), blocks, threads, shared, *common, 0, unit, queued, queue, scratch, counts)
+    device.launch(kernel.given(KEYS=0), blocks, threads, shared, *common, unit, queued, queue, scratch, counts)
 
 
 def count_stored(job: Job, scores: Array, part: slice, output: int = 0) -> None:

@@ -14,9 +14,9 @@ _CONSTANTS = (
     *("COUNT", "LOG_ERROR", "REACHES_MEMBERS", "REACHES_POOL", "SUBSETS", "MEMBERS_COUNT", "MEMBERS_LOG_ERROR"),
     *("FIELDS", "ERROR_FLOOR", "HISTOGRAM_BINS", "TOP"),
 )
-_KERNEL = Kernel("totals.cu", "add_totals", tuple((name, getattr(summary, name)) for name in _CONSTANTS))
+KERNEL = Kernel("totals.cu", "add_totals", tuple((name, getattr(summary, name)) for name in _CONSTANTS))
 _THREADS = 320
-_STATIC_SHARED_BYTES = 22 << 10
+STATIC_SHARED_BYTES = 22 << 10
 _SUBSETS_PER_BLOCK = 1024
 
 
@@ -34,13 +34,13 @@ class Tally:
         resident, (procedures, cells) = self._resident, self._sums.shape
         device, problem = resident.device, resident.problem
         blocks = max(1, min(len(masks) // _SUBSETS_PER_BLOCK, 6 * device.processors // procedures))
-        shared, scratch = device.workspace(cells - HISTOGRAM_BINS, blocks * procedures, _STATIC_SHARED_BYTES)
+        shared, scratch = device.workspace(cells - HISTOGRAM_BINS, blocks * procedures, STATIC_SHARED_BYTES)
         shape = (procedures, blocks * (TOP + problem.width + 1))
         self._best.append((device.empty(shape, np.int64), device.empty(shape, np.uint64)))
         singles = resident.array("singles", lambda: problem.singles)
         pool = resident.array("pool", lambda: summary.pool_thresholds(problem))
         device.launch(
-            _KERNEL.given(SPILLS=scratch is not None),
+            KERNEL.given(SPILLS=scratch is not None),
             (blocks, procedures),
             _THREADS,
             shared,
