@@ -32,6 +32,12 @@ _HOMES = {
     "StackClassifier": "supervised.estimators",
     "StackModel": "supervised.model",
     "evaluate_stack": "supervised.evaluation",
+    "Ensemble": "deploy.ensemble",
+    "combine": "deploy.combining",
+    "fit_combiner": "deploy.combining",
+    "load_model": "deploy.prediction",
+    "predict": "deploy.prediction",
+    "select": "deploy.selection",
 }
 
 __all__ = ["__version__"]

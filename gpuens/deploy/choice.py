@@ -1,0 +1,144 @@
+"""Choosing one ensemble from some labelled rows. `select` does this in every fold, and once more on all rows."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from gpuens.data.matrix import ScoreMatrix
+from gpuens.data.names import key
+from gpuens.deploy.auc import Placements, balanced_threshold
+from gpuens.deploy.combiner import SUPERVISED, Combiner
+from gpuens.deploy.combining import freeze
+from gpuens.deploy.head import Head
+from gpuens.deploy.limits import Limits
+from gpuens.deploy.search import WORK, Candidate, Search
+from gpuens.detectors.specs import PRESETS
+from gpuens.engine.engine import Engine
+from gpuens.engine.problem import MOST_DETECTORS, Problem
+from gpuens.errors import InputError
+from gpuens.procedures.registry import Procedure, resolve
+
+DEFAULT_PROCEDURES = "mean:zscore,max:minmax"
+MOST_ROWS_PER_CLASS = 10_000
+CHOSEN, PLAIN, SINGLE, MEAN, RECIPE = ROLES = ("chosen", "best plain subset", "best single", "mean of all", "paper")
+
+_NOISE = 0.5  # in standard errors of the difference from the best
+_HEAD_SIZES = (2, 3, 4, 6, 8, 11, 15, 22, 32, 45)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Everything that decides a choice, but for the rows."""
+
+    engine: Engine
+    limits: Limits
+    procedures: Sequence[Procedure] = field(default_factory=lambda: resolve(DEFAULT_PROCEDURES))
+    supervised: bool = True
+    work: float = WORK
+    false_alarms: float | None = None
+    seed: int = 0
+
+
+class Choice:
+    """The cheapest ensemble within noise of the best, and its rivals.
+
+    Attributes
+    ----------
+    roles : dict of str to Candidate
+        One for each of `ROLES`.
+    heads : list of Candidate
+        The supervised heads that were tried; their AUC is that of leaving one row out.
+    shortlisted : bool
+        Whether the pool was cut to the best `MOST_DETECTORS`.
+    """
+
+    def __init__(self, matrix: ScoreMatrix, rules: Rules) -> None:
+        self.matrix, self.rules = _sample(matrix, rules.seed), rules
+        self._frozen: dict[tuple[str, tuple[str, ...]], Combiner] = {}
+        limits, names = rules.limits, self.matrix.names
+        singles = {name: self._auc(column) for name, column in zip(names, self.matrix.scores.T, strict=True)}
+        ranked = sorted(names, key=lambda name: (name not in limits.include, -singles[name]))
+        if not (fitting := [name for name in ranked if limits.allow([name])]):
+            raise InputError(f"{matrix.name}: the detectors within the limits do not vary on some fold's rows.")
+        self.shortlisted = len(fitting) > MOST_DETECTORS
+        pool = self.matrix.take(None, [name for name in names if name in fitting[:MOST_DETECTORS]])
+
+        self.search = Search(rules.engine, Problem(pool, "auc", rules.seed), rules.procedures, limits, rules.work)
+        self.heads = self._heads(pool) if rules.supervised else []
+        plain = list(self.search.by_price.values())
+        best = max(names, key=singles.__getitem__)
+        recommended = tuple(name for name in names if key(name.partition(":")[0]) in PRESETS["paper"])
+        self.roles = {
+            CHOSEN: self._cheapest_good(plain + self.heads),
+            PLAIN: self._cheapest_good(plain),
+            SINGLE: Candidate("mean:zscore", (best,), singles[best]),
+            MEAN: Candidate("mean:zscore", names, np.nan),
+            RECIPE: Candidate("max:minmax", recommended or names, np.nan),
+        }
+
+    def frozen(self, candidate: Candidate) -> Combiner:
+        """Return a candidate, frozen on these rows."""
+        if (which := (candidate.procedure, candidate.members)) not in self._frozen:
+            members = self.matrix.take(None, candidate.members)
+            self._frozen[which] = freeze(members, candidate.procedure, self.rules.seed)
+        return self._frozen[which]
+
+    @property
+    def combiner(self) -> Combiner:
+        """The chosen ensemble."""
+        return self.frozen(self.roles[CHOSEN])
+
+    @cached_property
+    def threshold(self) -> float:
+        """The chosen ensemble calls the rows above it anomalies."""
+        combiner, labels = self.combiner, self.matrix.labels
+        scores = combiner.fitted_scores()
+        if self.rules.false_alarms is None:
+            return balanced_threshold(scores, labels)
+        normal = np.r_[scores[labels == 0], combiner.reference_scores() if self.matrix.has_reference else []]
+        return float(np.quantile(normal, 1 - self.rules.false_alarms, method="higher"))
+
+    def _auc(self, scores: np.ndarray) -> float:
+        return Placements.of(scores, self.matrix.labels).auc
+
+    def _heads(self, pool: ScoreMatrix) -> list[Candidate]:
+        """Try heads on ever more of the most useful members."""
+        limits, useful = self.rules.limits, list[str]()
+        whole = self.frozen(Candidate(SUPERVISED, pool.names, np.nan))
+        assert isinstance(whole, Head)
+        for name in whole.ranking([limits.prices[name] for name in pool.names], limits.include):
+            if limits.allow([*useful, name]):
+                useful.append(name)
+        heads, fewest = [], max(2, len(limits.include))
+        for size in sorted(size for size in {*_HEAD_SIZES, fewest, len(useful)} if fewest <= size <= len(useful)):
+            head = Candidate(SUPERVISED, tuple(name for name in pool.names if name in useful[:size]), np.nan)
+            heads.append(head._replace(auc=self._auc(self.frozen(head).fitted_scores())))
+        return heads
+
+    def _cheapest_good(self, candidates: list[Candidate]) -> Candidate:
+        def placements(candidate: Candidate) -> Placements:
+            return Placements.of(self.frozen(candidate).fitted_scores(), self.matrix.labels)
+
+        *cheaper, best = front(candidates, self.rules.limits.price)
+        target = placements(best)
+        good = (c for c in cheaper if best.auc - c.auc <= _NOISE * target.minus(placements(c)).error)
+        return next(good, best)
+
+
+def front(candidates: Iterable[Candidate], cost: Callable[[Iterable[str]], float]) -> list[Candidate]:
+    """Return, cheapest first, the candidates that beat every cheaper one. A plain subset wins a tie."""
+    kept: list[Candidate] = []
+    for candidate in sorted(candidates, key=lambda c: (cost(c.members), -round(c.auc, 12), c.procedure == SUPERVISED)):
+        if not kept or candidate.auc > kept[-1].auc + 1e-12:
+            kept.append(candidate)
+    return kept
+
+
+def _sample(matrix: ScoreMatrix, seed: int) -> ScoreMatrix:
+    if np.bincount(matrix.labels).max() <= MOST_ROWS_PER_CLASS:
+        return matrix
+    random = np.random.default_rng(seed)
+    rows = [random.permutation(np.flatnonzero(matrix.labels == label))[:MOST_ROWS_PER_CLASS] for label in (0, 1)]
+    return matrix.take(np.sort(np.concatenate(rows)))

@@ -1,0 +1,89 @@
+"""Scoring data with any saved model, a piece at a time."""
+
+from collections.abc import Iterator
+from os import PathLike as OsPathLike
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from gpuens.data.table import read_chunks
+from gpuens.deploy.combiner import member_shares
+from gpuens.deploy.model import KIND, Model
+from gpuens.deploy.result import Selection
+from gpuens.files import PathLike
+from gpuens.model_file import ModelFile
+from gpuens.tabulate import render
+
+if TYPE_CHECKING:
+    from gpuens.supervised.model import StackModel
+
+
+class _Stack:
+    """A stack, seen as a `Model` whose members are the base learners."""
+
+    def __init__(self, model: "StackModel") -> None:
+        from gpuens.supervised.model import THRESHOLD
+
+        self._stack, self.preparation, self.threshold = model.stack, model.preparation, THRESHOLD
+        self.names, self.typical = tuple(model.stack.forests), np.zeros(len(model.stack.forests))
+
+    def member_scores(self, features: pd.DataFrame) -> np.ndarray:
+        return np.asarray(self._stack.base_probabilities(self.preparation.transform(features)))[:, :, 1].T
+
+    def combine(self, values: np.ndarray) -> np.ndarray:
+        return self._stack.combine(np.stack([1 - values.T, values.T], axis=2))[:, 1]
+
+
+def load_model(path: PathLike) -> "Model | StackModel":
+    """Read a file saved by `gpuens select`, `gpuens stack` or `Ensemble.save`, without running any code from it."""
+    file = ModelFile.load(path)
+    if file.kind == KIND:
+        return Model.from_file(file, path)
+    from gpuens.supervised.model import StackModel
+
+    return StackModel.from_file(file, path)
+
+
+def predict(model: Any, data: Any, *, shares: bool = False, sheet: str | None = None) -> pd.DataFrame:
+    """Return each row's ``score`` (higher is more anomalous) and 0/1 ``label``, in input order.
+
+    Parameters
+    ----------
+    model : path, or what `load_model`, `select` or `Ensemble.fit` returned
+    data : path, DataFrame or array
+        Columns are matched by name, and others are ignored. A DataFrame's index is kept.
+    shares : bool
+        Add ``share_NAME``: each member's share in raising the row's score.
+    sheet : str, optional
+        The worksheet, or the HDF5 group.
+    """
+    frame = pd.concat(predict_chunks(model, data, shares=shares, sheet=sheet), ignore_index=True)
+    return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
+
+
+def predict_chunks(model: Any, data: Any, *, shares: bool = False, sheet: str | None = None) -> Iterator[pd.DataFrame]:
+    """Yield `predict`'s rows in pieces. CSV and Parquet files are read in bounded memory."""
+    model = load_model(model) if isinstance(model, str | OsPathLike) else getattr(model, "model_", model)
+    model = model.model if isinstance(model, Selection) else model
+    if not isinstance(model, Model):
+        model = _Stack(model)
+    for features in read_chunks(data, model.preparation.columns, model.preparation.categories, sheet=sheet):
+        values = model.member_scores(features)
+        scores = model.combine(values)
+        columns = {"score": scores, "label": (scores > model.threshold).astype(np.int8)}
+        if shares:
+            parts = member_shares(model.combine, values, model.typical).T
+            columns |= {f"share_{name}": part for name, part in zip(model.names, parts, strict=True)}
+        yield pd.DataFrame(columns)
+
+
+def write_csv(chunks: Iterator[pd.DataFrame], stream: BinaryIO) -> None:
+    """Write pieces of a table of numbers as one CSV file, at full precision."""
+    for number, chunk in enumerate(chunks):
+        if not number:
+            stream.write(f"{render(chunk.head(0), 'csv')}\n".encode())
+        table = pa.Table.from_pandas(chunk, preserve_index=False)
+        pyarrow.csv.write_csv(table, stream, pyarrow.csv.WriteOptions(include_header=False))

@@ -1,0 +1,123 @@
+"""PyOD detectors whose scores depend on the batch or on chance, remade to compare a row with the training rows only."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pyod.models.cof import COF
+from pyod.models.copod import COPOD
+from pyod.models.ecod import ECOD
+from pyod.models.sod import SOD
+from scipy.stats import skew
+from sklearn.neighbors import NearestNeighbors
+
+from gpuens.data.names import key
+from gpuens.detectors.models import build
+from gpuens.detectors.specs import Detector
+
+_VALUES_PER_BLOCK = 1 << 21
+
+
+def rowwise(detector: Detector, n_features: int, seed: int) -> Detector:
+    """Return the detector, or its row-wise form if there is one."""
+    kind = pyod_kind(detector)
+    if detector.unavailable or kind not in ("ecod", "copod", "sod", "cof", "vae"):
+        return detector
+    model = build(detector, n_features, seed)
+    if kind == "vae":
+        from gpuens.deploy.rowwise_vae import MeanVAE
+
+        model.__class__ = MeanVAE
+    else:
+        model.__class__ = {"ecod": RowECOD, "copod": RowCOPOD, "sod": RowSOD, "cof": RowCOF}[kind]
+    return replace(detector, kind="", params={}, model=model)
+
+
+def pyod_kind(detector: Detector) -> str:
+    """Return which of PyOD's detectors this is, however it was given; empty for any other object."""
+    made = type(detector.model)
+    return detector.kind or (key(made.__name__) if made.__module__.startswith("pyod.models.") else "")
+
+
+class RowECOD(ECOD):
+    """What ECOD gives a batch of one row, but with the training rows' skewness."""
+
+    def fit(self, X: np.ndarray, y: None = None) -> "RowECOD":
+        self.ascending_ = np.sort(X.T, axis=1)
+        self.skew_ = np.sign(np.nan_to_num(skew(X, axis=0)))
+        return self
+
+    def decision_function(self, X: np.ndarray) -> np.ndarray:
+        rows, total = self.ascending_.shape[1], np.zeros(len(X))
+        surprise = -np.log(np.arange(1, rows + 2) / (rows + 1))
+        for known, sign, x in zip(self.ascending_, self.skew_, X.T, strict=True):
+            left, right = surprise[known.searchsorted(x, "right")], surprise[rows - known.searchsorted(x, "left")]
+            total += np.maximum(left * (sign <= 0) + right * (sign >= 0), self._both_tails(left, right))
+        return total
+
+    def _both_tails(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.maximum(left, right)
+
+
+class RowCOPOD(COPOD):
+    """The same for COPOD, which averages the two tails."""
+
+    fit, decision_function = RowECOD.fit, RowECOD.decision_function
+
+    def _both_tails(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return (left + right) / 2
+
+
+class _Neighbours:
+    """A detector that scores a row by its nearest training rows, a block of rows at a time."""
+
+    n_neighbors: int
+
+    def fit(self, X: np.ndarray, y: None = None) -> Any:
+        search = {name: getattr(self, name) for name in NearestNeighbors().get_params() if hasattr(self, name)}
+        self.index_ = NearestNeighbors(**search | {"n_neighbors": min(self.n_neighbors, len(X) - 1)}).fit(X)
+        self.train_, self.near_ = X, self.index_.kneighbors(return_distance=False)
+        self.decision_scores_ = self._scores(X, self.near_)
+        return self
+
+    def decision_function(self, X: np.ndarray) -> np.ndarray:
+        return self._scores(X, self.index_.kneighbors(X, return_distance=False))
+
+    def _scores(self, X: np.ndarray, near: np.ndarray) -> np.ndarray:
+        step = max(1, _VALUES_PER_BLOCK // (near.shape[1] * max(near.shape[1], X.shape[1])))
+        return np.concatenate([self._block(X[at : at + step], near[at : at + step]) for at in range(0, len(X), step)])
+
+    def _block(self, X: np.ndarray, near: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+class RowSOD(_Neighbours, SOD):
+    """A row's reference set is those of its nearest training rows that share the most neighbours with it."""
+
+    def _block(self, X: np.ndarray, near: np.ndarray) -> np.ndarray:
+        theirs = self.near_[near]
+        shared = sum(theirs == own[:, None, None] for own in near.T).sum(axis=2)
+        closest = np.argsort(-shared, axis=1, kind="stable")[:, : self.ref_set]
+        reference = self.train_[np.take_along_axis(near, closest, axis=1)]
+        variance = reference.var(axis=1)
+        relevant = variance < self.alpha * variance.mean(axis=1, keepdims=True)
+        squares = (np.square(X - reference.mean(axis=1)) * relevant).sum(axis=1)
+        return np.sqrt(squares / np.maximum(relevant.sum(axis=1), 1))
+
+
+class RowCOF(_Neighbours, COF):
+    """A row's chaining distance through its nearest training rows, over the mean of theirs."""
+
+    def _scores(self, X: np.ndarray, near: np.ndarray) -> np.ndarray:
+        own = super()._scores(X, near)
+        if near is self.near_:
+            self.chaining_ = own
+        return own / (self.chaining_[near].mean(axis=1) + 1e-10)  # as in LOF, where neighbours coincide
+
+    def _block(self, X: np.ndarray, near: np.ndarray) -> np.ndarray:
+        path, steps = np.concatenate([X[:, None], self.train_[near]], axis=1), near.shape[1]
+        total = np.zeros(len(X))
+        for step in range(1, steps + 1):
+            offsets = path[:, :step] - path[:, [step]]
+            total += (steps + 1 - step) * np.sqrt(np.einsum("rpf,rpf->rp", offsets, offsets).min(axis=1))
+        return 2 * total / (steps * (steps + 1))

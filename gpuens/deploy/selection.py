@@ -1,0 +1,194 @@
+"""`select`: from a score matrix or a labelled table to a chosen ensemble and its honest estimate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from os import PathLike as OsPathLike
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from gpuens.data import formats
+from gpuens.data.formats.arrays import open_arrays
+from gpuens.data.matrix import ScoreMatrix
+from gpuens.data.names import Names, key, listing, named_columns
+from gpuens.data.scores import load_scores
+from gpuens.deploy.choice import DEFAULT_PROCEDURES, Choice, Rules
+from gpuens.deploy.combining import warn_of_left_out
+from gpuens.deploy.estimate import FOLDS, HeldOut, cross_validate, require_rows
+from gpuens.deploy.limits import Limits
+from gpuens.deploy.model import Model, score_columns
+from gpuens.deploy.result import Selection
+from gpuens.deploy.search import WORK
+from gpuens.detectors.specs import pyod_modules, resolve_detectors
+from gpuens.engine.engine import Engine
+from gpuens.errors import InputError
+from gpuens.notices import log, progress
+from gpuens.procedures.registry import resolve
+
+DEFAULT_DETECTORS = "all,-lmdd,-anogan"
+
+_FOR_SCORE_FILES = ("reference", "label", "anomaly_label", "invert", "ignore", "keep", "sheet")
+_DEARER = ("abod", "cof", "kde", "ocsvm", "sod")
+
+
+def select(
+    data: Any,
+    y: ArrayLike | None = None,
+    *,
+    procedures: str | Sequence[str] | None = None,
+    supervised: bool = True,
+    max_size: int | None = None,
+    max_seconds: float | None = None,
+    include: Names = (),
+    exclude: Names = (),
+    false_alarms: float | None = None,
+    effort: float = 1,
+    seed: int = 0,
+    backend: str = "auto",
+    jobs: int | None = None,
+    scores: bool = False,
+    **options: Any,
+) -> Selection:
+    """Choose the smallest, cheapest ensemble within noise of the best, and measure it on held-out rows.
+
+    Parameters
+    ----------
+    data : ScoreMatrix, path, DataFrame or array
+        A score matrix or its file, or a labelled table, on which the detectors are then run.
+    y : array, optional
+        The labels, if they are not a column of the table.
+    procedures : str or sequence of str, optional
+        Those under which plain subsets are searched; by default ``mean:zscore`` and ``max:minmax``.
+    supervised : bool
+        False restricts the choice to plain subsets.
+    max_size, max_seconds : optional
+        Limits on the number of members, and on the sum of their seconds.
+    include, exclude : str or list of str
+        Detectors to force in, and to keep out.
+    false_alarms : float, optional
+        The share of normal rows that the 0/1 label may flag. By default it maximises balanced accuracy.
+    effort : float
+        Scales the fixed amount of work that the search may take.
+    seed : int
+    backend : {"auto", "cuda", "cpu"}
+    jobs : int, optional
+        CPU cores to use; by default all.
+    scores : bool
+        The table's columns are detectors' scores, not features.
+    **options
+        Those of `gpuens.load_scores` for scores, and of `gpuens.score` for a table of features.
+    """
+    if not (effort > 0 and (max_size is None or max_size >= 1) and (max_seconds is None or max_seconds > 0)):
+        raise InputError("effort and max_seconds must be above 0, and max_size at least 1.")
+    if false_alarms is not None and not 0 <= false_alarms < 1:
+        raise InputError(f"false_alarms must be a share from 0 to below 1, not {false_alarms}.")
+    if not (isinstance(seed, Integral) and 0 <= seed < 2**32):
+        raise InputError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
+    engine, searched = Engine(backend, jobs), resolve(procedures or DEFAULT_PROCEDURES)
+    engine.check(searched)
+    rules = Rules(engine, Limits({}, {}), searched, supervised, WORK * effort, false_alarms, int(seed))
+    wishes = _Wishes(rules, include, exclude, max_size, max_seconds)
+    scores = scores or isinstance(data, ScoreMatrix) or "reference" in options or "invert" in options
+    if scores or _holds_scores(data, options.get("sheet")):
+        return _from_scores(data, y, wishes, options)
+    return _from_features(data, y, wishes, jobs, options)
+
+
+@dataclass(frozen=True)
+class _Wishes:
+    """The user's limits, which can be checked only against a pool."""
+
+    rules: Rules
+    include: Names
+    exclude: Names
+    max_size: int | None
+    max_seconds: float | None
+
+    def forced(self, source: str, names: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Return those of `names` that are forced in, and those that are not kept out."""
+        include, exclude = (named_columns(source, names, given) for given in (self.include, self.exclude))
+        if both := [name for name in include if name in exclude]:
+            raise InputError(f"{listing(both)} cannot be both included and excluded.")
+        if len(exclude) == len(names):
+            raise InputError("Every detector is excluded.")
+        return include, [name for name in names if name not in exclude]
+
+    def on(self, matrix: ScoreMatrix) -> tuple[ScoreMatrix, Rules]:
+        """Return the pool to choose from, and the rules for it."""
+        include, allowed = self.forced(matrix.name, [*matrix.names, *matrix.left_out])
+        if unusable := [name for name in include if name in matrix.left_out]:
+            raise InputError(f"{unusable[0]} cannot be included: {matrix.left_out[unusable[0]].rstrip('.')}.")
+        if not (names := [name for name in allowed if name in matrix.names]):
+            raise InputError(f"{matrix.name}: every usable detector is excluded.")
+        pool = matrix.take(None, names)
+        return pool, replace(self.rules, limits=Limits.of(pool, include, self.max_size, self.max_seconds))
+
+
+def _holds_scores(data: Any, sheet: str | None) -> bool:
+    if not (isinstance(data, str | OsPathLike) and formats.holds_arrays(Path(data))):
+        return False
+    with open_arrays(Path(data), sheet) as arrays:
+        return "scores" in map(key, arrays)
+
+
+def _from_scores(data: Any, y: ArrayLike | None, wishes: _Wishes, options: dict[str, Any]) -> Selection:
+    is_matrix = isinstance(data, ScoreMatrix)
+    known = () if is_matrix else _FOR_SCORE_FILES if y is None else ("reference",)
+    if unused := [name for name in options if name not in known] + ["y"] * (is_matrix and y is not None):
+        raise InputError(f"The option {unused[0]!r} does not apply to these scores.")
+    matrix = data if is_matrix else load_scores(data, **options) if y is None else ScoreMatrix(data, y, **options)
+    require_rows(matrix.name, matrix.labels)
+    warn_of_left_out(matrix)
+    if not matrix.has_reference:
+        log.warning(f"{matrix.name} has no reference rows, so the rows that make a choice also normalise it.")
+    choice, held_out = _choose(*wishes.on(matrix))
+    negated = named_columns(matrix.name, [*matrix.names, *matrix.left_out], options.get("invert", ()))
+    model = Model(score_columns(choice.combiner.members, negated), choice.combiner, choice.threshold)
+    return Selection(matrix, model, choice, held_out)
+
+
+def _from_features(
+    data: Any, y: ArrayLike | None, wishes: _Wishes, jobs: int | None, options: dict[str, Any]
+) -> Selection:
+    from gpuens.deploy.members import Sample, screen
+    from gpuens.deploy.rowwise import pyod_kind, rowwise
+    from gpuens.detectors.scoring import Scorer, read_split
+
+    seed, detectors = wishes.rules.seed, resolve_detectors(options.pop("detectors", DEFAULT_DETECTORS))
+    running = {name: options.pop(name) for name in ("timeout", "memory", "cache") if name in options}
+    include, allowed = wishes.forced("The pool", [detector.name for detector in detectors])
+    split = read_split(data, y, seed=seed, **options)
+    require_rows(split.name, split.labels)
+    if all(key(name) in pyod_modules() for name in split.preparation.columns):
+        raise InputError(f"{split.name}: its columns are named after detectors. If they are scores, add --scores.")
+
+    sample = Sample(split.train, split.reference, split.test, split.labels)
+    detectors = [detector for detector in detectors if detector.name in allowed]
+    unsafe = screen(detectors, sample, seed)
+    for name, reason in unsafe.items():
+        if name in include or len(unsafe) == len(detectors):
+            raise InputError(f"{name} cannot be a member: {reason}.")
+        log.warning(f"{split.name}: left out {name}: {reason}.")
+    detectors = [detector for detector in detectors if detector.name not in unsafe]
+    forms = [rowwise(detector, split.train.shape[1], seed) for detector in detectors]
+    with Scorer(forms, seed=seed, jobs=jobs, **running) as scorer:
+        matrix = scorer.score(split)
+    matrix.left_out |= unsafe
+
+    # Measured seconds differ from run to run, and a choice that followed them would not repeat.
+    prices = {d.name: 3 if d.needs_torch else 2 if pyod_kind(d) in _DEARER else 1 for d in detectors}
+    pool, rules = replace(wishes, exclude=()).on(matrix)
+    choice, held_out = _choose(pool, replace(rules, limits=replace(rules.limits, prices=prices)))
+    chosen = [detector for detector in detectors if detector.name in choice.combiner.members]
+    log.info(f"Fitting {listing(choice.combiner.members)}.")
+    model = Model(split.preparation, choice.combiner, choice.threshold).with_members(chosen, sample, split.name)
+    return Selection(matrix, model, choice, held_out)
+
+
+def _choose(pool: ScoreMatrix, rules: Rules) -> tuple[Choice, HeldOut]:
+    log.info(rules.engine.announcement)
+    with progress("Choosing", FOLDS + 1) as advance:
+        held_out = cross_validate(pool, rules, advance)
+        return Choice(pool, rules), held_out
