@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,6 +77,8 @@ def test_score_files(tmp_path):
     (tmp_path / "inner").mkdir()
     for name in ("b.npz", "a.csv", ".a.tmp.npz", "~$a.xlsx", "notes.txt", "report.html", "inner/c.npz"):
         (tmp_path / name).touch()
+    with h5py.File(tmp_path / "study.h5", "w") as study:
+        study.attrs["format_version"] = 1
     assert score_files([tmp_path / "b.npz", tmp_path]) == [tmp_path / "a.csv", tmp_path / "b.npz"]
     with pytest.raises(InputError, match="does not exist"):
         score_files([tmp_path / "c.npz"])
