@@ -1,0 +1,1 @@
+"""From a study to answers: statistics, findings, figures and the HTML report."""
