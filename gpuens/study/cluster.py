@@ -8,7 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -89,53 +89,68 @@ class ClusterRunner:
     def run(
         self, units: Iterator[Unit], load: Callable[[str], ScoreMatrix], settings: Settings
     ) -> Generator[Event, None, None]:
-        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        running: dict[Any, tuple[Unit, str | None]] = {}
-        matrices: dict[str, Any] = {}  # the current one; Dask frees a matrix after its last unit
-        threads, counted, unit = dict[str, int](), -float("inf"), next(units, None)
-        try:
-            with _cluster_errors():
-                while unit or running:
-                    if time.monotonic() - counted > _POLL_SECONDS:
-                        threads, counted = self._client.nthreads(), time.monotonic()
-                    while unit and len(running) < _UNITS_PER_THREAD * max(sum(threads.values()), 1):
-                        try:
-                            if (name := unit.task.dataset) not in matrices:
-                                matrices = {name: self._client.submit(partial(copy.copy, load(name)), pure=False)}
-                        except InputError as error:
-                            yield unit, error
-                        else:
-                            # Left alone, Dask would queue every unit where the matrix already is.
-                            busy = Counter(worker for _, worker in running.values())
-                            worker = min(threads, key=lambda w: busy[w] / threads[w], default=None)
-                            future = self._submit(unit, matrices[name], settings, worker)
-                            running[future] = unit, worker
-                            future.add_done_callback(finished.put)
-                        unit = next(units, None)
-                    yield _next_event(finished, running)
-        finally:
-            for future in [*running, *matrices.values()]:
-                future.release()
+        with _cluster_errors(), closing(_Flight(self._client, self._choice, settings)) as flight:
+            for unit in units:
+                while flight.is_full():
+                    yield flight.next_event()
+                try:
+                    flight.submit(unit, load)
+                except InputError as error:
+                    yield unit, error
+            while flight.running:
+                yield flight.next_event()
 
-    def _submit(self, unit: Unit, matrix: Any, settings: Settings, worker: str | None) -> Any:
+
+class _Flight:
+    """The units that are on the cluster, and the matrix that the next ones need."""
+
+    def __init__(self, client: Any, choice: _Choice, settings: Settings) -> None:
+        self._client, self._work = client, partial(_work, choice, replace(settings, masks=None))
+        self.running: dict[Any, tuple[Unit, str | None]] = {}
+        self._finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._threads, self._counted = client.nthreads(), time.monotonic()
+        self._dataset: str | None = None
+        self._copies: dict[str | None, Any] = {}  # by worker; Dask frees each after its last unit
+
+    def is_full(self) -> bool:
+        if time.monotonic() - self._counted > _POLL_SECONDS:
+            self._threads, self._counted = self._client.nthreads(), time.monotonic()
+        return len(self.running) >= _UNITS_PER_THREAD * max(sum(self._threads.values()), 1)
+
+    def submit(self, unit: Unit, load: Callable[[str], ScoreMatrix]) -> None:
+        """Send a unit to the least busy worker. Left alone, Dask would queue all units where the matrix is."""
+        if unit.task.dataset != self._dataset:
+            self._copies = {None: self._start(None, partial(copy.copy, load(unit.task.dataset)))}
+            self._dataset = unit.task.dataset
+        busy = Counter(worker for _, worker in self.running.values())
+        worker = min(self._threads, key=lambda address: busy[address] / self._threads[address], default=None)
+        if worker not in self._copies:  # under a key of its own, or Dask would drop it as a replica between two units
+            self._copies[worker] = self._start(worker, copy.copy, self._copies[None])
         subsets, part = unit.task.subsets, slice(unit.start, unit.stop)
         if subsets.masks is not None:  # send only this unit's
             subsets, part = replace(subsets, masks=subsets.masks[part]), slice(0, unit.stop - unit.start)
-        work = partial(_work, self._choice, replace(settings, masks=None), unit.task.procedures, subsets, part)
+        future = self._start(worker, partial(self._work, unit.task.procedures, subsets, part), self._copies[worker])
+        self.running[future] = unit, worker
+        future.add_done_callback(self._finished.put)
+
+    def _start(self, worker: str | None, *call: Any) -> Any:
         placement = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        return self._client.submit(work, matrix, pure=False, **placement)
+        return self._client.submit(*call, pure=False, **placement)
 
+    def next_event(self) -> Event:
+        try:
+            future = self._finished.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            return None
+        (unit, _), outcome = self.running.pop(future), future.result()
+        future.release()
+        if isinstance(outcome, GpuensError) and not isinstance(outcome, InputError):
+            raise outcome
+        return unit, outcome
 
-def _next_event(finished: queue.SimpleQueue, running: dict[Any, tuple[Unit, str | None]]) -> Event:
-    try:
-        future = finished.get(timeout=_POLL_SECONDS)
-    except queue.Empty:
-        return None
-    (unit, _), outcome = running.pop(future), future.result()
-    future.release()
-    if isinstance(outcome, GpuensError) and not isinstance(outcome, InputError):
-        raise outcome
-    return unit, outcome
+    def close(self) -> None:
+        for future in [*self.running, *self._copies.values()]:
+            future.release()
 
 
 @contextmanager

@@ -20,6 +20,7 @@ _PRIVATE = {"host": _LOOPBACK, "dashboard": False, "dashboard_address": f"{_LOOP
 _CONFIG: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    "distributed.scheduler.work-stealing": False,  # units already go to the least busy worker
     "distributed.nanny.pre-spawn-environ": {},  # Dask would write these into this process's environment
 }
 

@@ -1,6 +1,8 @@
 """One study in one HDF5 file, written once and never changed. docs/study-format.md has the layout."""
 
 import json
+import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,7 +37,7 @@ def write(study: Study, path: Path) -> str:
         "datasets": [_described(d, "procedures", "read", "pieces") for d in study.datasets],
     } | _described(study, "settings", "datasets", "path")
     text = json.dumps(header, default=_jsonable).encode()
-    with atomic_output(path, True) as temporary, h5py.File(temporary, "w", locking=False, libver="v110") as file:
+    with atomic_output(path, True) as temporary, _created(temporary) as file:
         file.attrs.update(format=np.bytes_(FORMAT), format_version=FORMAT_VERSION, id=np.bytes_(token))
         _put(file, "header", np.array([text]))
         if study.settings.masks is not None:
@@ -44,6 +46,22 @@ def write(study: Study, path: Path) -> str:
             if dataset.done:
                 _write_results(file.create_group(f"datasets/{number}"), dataset)
     return token
+
+
+@contextmanager
+def _created(path: Path) -> Iterator[h5py.File]:
+    """Yield a new file, all of whose write errors are raised as OSError.
+
+    There is no chunk cache, because h5py flushes that in a finaliser, where a full disk would go unnoticed.
+    """
+    try:
+        with h5py.File(path, "w", libver="v110", locking=False, rdcc_nbytes=0) as file:
+            yield file
+    except (OSError, RuntimeError) as error:
+        if not (found := re.search(r"errno = (\d+)", str(error))):
+            raise
+        path.write_bytes(b"")  # frees the space even if HDF5 could not close the file
+        raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
 
 
 def _described(record: Any, *left_out: str) -> dict[str, Any]:
@@ -143,7 +161,7 @@ def _opened(path: Path, token: str | None = None) -> Iterator[h5py.File]:
     try:
         if not h5py.is_hdf5(path):
             raise InputError(f"{path} is not a gpuens study.")
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(path, "r") as file:
             if not np.array_equal(file.attrs.get("format"), FORMAT.encode()):
                 raise InputError(f"{path} is not a gpuens study.")
             if (version := file.attrs["format_version"]) > FORMAT_VERSION:

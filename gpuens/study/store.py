@@ -105,20 +105,23 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def save(study: Study, path: Path) -> str:
-    """Write a whole study over whatever is at `path`, remove what earlier writers left, and return the file's id."""
-    path = path.resolve()
-    for temporary in path.parent.glob(f".{glob.escape(path.stem)}.{'[0-9a-f]' * 8}.tmp{glob.escape(path.suffix)}"):
+def save(study: Study, path: Path) -> None:
+    """Write a whole study over whatever is at `path`."""
+    _tidy(path.resolve(), hdf5.write(study, path.resolve()))
+
+
+def _tidy(path: Path, token: str) -> None:
+    """Remove retired checkpoints, and the half-written files of a killed writer."""
+    digit = "[0-9a-f]"
+    for temporary in path.parent.glob(f".{glob.escape(path.stem)}.{digit * 8}.tmp{glob.escape(path.suffix)}"):
         temporary.unlink()
-    token = hdf5.write(study, path)
-    if retired := list(path.parent.glob(f"{glob.escape(path.name)}.checkpoints-{'[0-9a-f]' * len(token)}")):
-        if os.name == "posix":  # after a power cut, the new name must not be lost while the removals stay
+    folders = set(path.parent.glob(f"{glob.escape(path.name)}.checkpoints-{digit * len(token)}"))
+    for folder in folders - {_folder(path, token)}:
+        if os.name == "posix":  # after a power cut, the study's new name must not be lost while the removal stays
             descriptor = os.open(path.parent, os.O_RDONLY)
             os.fsync(descriptor)
             os.close(descriptor)
-        for folder in retired:
-            shutil.rmtree(folder)
-    return token
+        shutil.rmtree(folder)
 
 
 class Collector:
@@ -155,7 +158,9 @@ class Store(Collector):
         super().__init__(study)
         self._path, self._interval, self._earlier = path, interval, earlier or study
         with self._writing():
-            self._folder = _folder(path, hdf5.file_id(path) if earlier else save(study, path))
+            token = hdf5.file_id(path) if earlier else hdf5.write(study, path.resolve())
+            _tidy(path.resolve(), token)
+        self._folder = _folder(path, token)
         self._numbers = {name: number for number, name in enumerate(self.datasets)}
         self._saved = dict(self.datasets)
         self._held: dict[str, int] = {}
@@ -226,7 +231,7 @@ class Store(Collector):
         try:
             yield
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else error
+            cause = error.strerror or error
             raise GpuensError(
                 f"Cannot write {self._path}: {cause}. What was saved is intact, and the same command carries on."
             ) from error

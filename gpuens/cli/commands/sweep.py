@@ -17,9 +17,11 @@ _READING = ("label", "anomaly_label", "ignore", "keep", "sheet", "reference", "i
 def _masks(context: click.Context, parameter: click.Parameter, value: str | None) -> list[int] | None:
     if value is None:
         return None
-    text = Path(value[1:]).read_text("utf-8-sig", "replace") if value.startswith("@") else value
     try:
+        text = Path(value[1:]).read_text("utf-8-sig", "replace") if value.startswith("@") else value
         return [int(word, 0) for word in text.replace(",", " ").split()]
+    except OSError as error:
+        raise click.BadParameter(f"cannot read {value[1:]}: {error.strerror}.") from None
     except ValueError as error:
         raise click.BadParameter(f"{str(error).split(': ', 1)[-1]} is not a mask such as 7, 0b111 or 0x7.") from None
 
