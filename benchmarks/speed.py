@@ -6,9 +6,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
+from typing import TextIO
 
 import click
 import numpy as np
@@ -90,11 +92,11 @@ def compare(engine: Engine, matrix: gpuens.ScoreMatrix, budget: float) -> Iterat
         verify("scikit-learn", engine.values(problem, procedures, masks[:4]), check, procedures)
         for name, baseline in rivals(engine.name, matrix, procedures):
             count = 4
-            while count < len(masks) and timed(lambda: baseline(masks[:count]), 1) < budget / 8 + (count < 8):  # noqa: B023
+            while count < len(masks) and min(timed(partial(baseline, masks[:count]), 1) for _ in range(2)) < budget / 8:
                 count = min(4 * count, len(masks))
             if name != "paper's code":
                 verify(name, engine.values(problem, procedures, masks[:count]), baseline(masks[:count]), procedures)
-            theirs[name] = timed(lambda: baseline(masks[:count])) / count  # noqa: B023
+            theirs[name] = timed(partial(baseline, masks[:count])) / count
         seconds = ours(engine, problem, procedures, budget)
         totals["gpuens"] += seconds
         totals["paper's code"] += theirs.get("paper's code", np.nan)
@@ -136,7 +138,7 @@ def scaling(matrix: gpuens.ScoreMatrix) -> Iterator[Row]:
 @click.option("--budget", default=1.0, help="About how many seconds one timing takes.")
 @click.option("--json", "record", type=click.File("x", lazy=True), help="Write the results and the hardware here.")
 def main(
-    paths: tuple[str, ...], backend: str, corpus: Path | None, budget: float, record: click.utils.LazyFile
+    paths: tuple[str, ...], backend: str, corpus: Path | None, budget: float, record: TextIO | None
 ) -> None:
     """Time gpuens on score matrices; by default on three synthetic ones. CPU times are for one core."""
     matrices = [gpuens.load_scores(path) for path in paths]

@@ -1,13 +1,20 @@
 // Isolation forests: `grow_trees` writes them, `walk_trees` sends the test rows down. Twin: engine.cpu.iforest.
 //
-// trees[subset][tree][capacity] holds nodes, siblings side by side, and sizes[subset][tree] says how many.
-// A node is x: its float32 threshold; y: 16 bits each for the byte offset of its first child among the TOGETHER trees
-// that are walked at once, and of its feature in a tile of rows. A leaf is its own child, and its threshold is a NaN
-// that carries its path length, so a row that reaches it stays.
+// A tree is stored as one record per node that was tried for a split, in that order, and sizes[subset][tree] says how
+// many. Record i is x: the float32 threshold, or a leaf if no feature varies; y: 16 bits each for the node's slot and
+// its feature's byte offset in a tile of rows; z and w: the children, in slots 2i + 2 and 2i + 3, if they are leaves,
+// else 0. A leaf is a NaN that carries the path length. The records of four subsets are interleaved, so that the
+// threads which grow them fill whole sectors of memory.
 #include "common.cuh"
 
 constexpr int TREES = 100, TOGETHER = 4, PATH_BITS = 18;
 constexpr u32 LEAF = 0x7f800000;
+
+// Where a tree's first record lies; the next ones follow every INTERLEAVED.
+constexpr int INTERLEAVED = 4;
+INLINE i64 first_record(i64 subset, int tree, int sampled) {
+    return ((subset / INTERLEAVED * TREES + tree) * sampled) * INTERLEAVED + subset % INTERLEAVED;
+}
 
 INLINE u64 mix(u64 state) {
     state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9ull;
@@ -85,8 +92,8 @@ struct Column {
 // threads of a warp stay in step. In: columns[sample][detector][Column::PITCH], copied to shared memory unless SPILLS.
 KERNEL __launch_bounds__(128) void grow_trees(const u32* columns, int samples, int width, int sampled,
                                               const u32* remaining_path, const u64* keys, int tile, const u64* masks,
-                                              int subsets, uint2* trees, int* sizes) {
-    const int tree = blockIdx.y, capacity = 2 * sampled;
+                                              int subsets, uint4* trees, int* sizes) {
+    const int tree = blockIdx.y;
     columns += tree % samples * width * Column::PITCH;
     if (!SPILLS) {
         for (int i = threadIdx.x; i < width * Column::PITCH; i += blockDim.x) shared_memory<u32>()[i] = columns[i];
@@ -101,10 +108,9 @@ KERNEL __launch_bounds__(128) void grow_trees(const u32* columns, int samples, i
     for (u64 rest = mask; rest; rest &= rest - 1) key += keys[lowest_bit(rest)];
     key = mix(key);
 
-    uint2* nodes = trees + (subset * TREES + tree) * capacity;
-    const auto link = [=](int slot) { return u32(tree % TOGETHER * capacity + slot) * 8 << 16; };
-    const auto leaf = [=](int slot, int number, int size) {
-        return make_uint2(LEAF | ((highest_bit(u32(number)) << PATH_BITS) + __ldg(remaining_path + size)), link(slot));
+    uint4* records = trees + first_record(subset, tree, sampled);
+    const auto leaf = [=](u32 number, int size) {
+        return LEAF | ((highest_bit(number) << PATH_BITS) + __ldg(remaining_path + size));
     };
     struct Open {
         Rows rows;
@@ -115,7 +121,7 @@ KERNEL __launch_bounds__(128) void grow_trees(const u32* columns, int samples, i
         node.rows.words[w] = sampled >= 32 * (w + 1) ? ~0u : sampled > 32 * w ? (1u << (sampled - 32 * w)) - 1 : 0;
 
     u64 untried = mask;
-    int used = 2, waiting = 0, attempt = 0;  // slot 1 stays empty, to align the pairs
+    int used = 0, waiting = 0, attempt = 0;
     for (;;) {
         const u64 random = mix(key + (node.number * 64 + attempt));
         const int detector = nth_bit(untried, __umulhi(random >> 32, members - attempt));
@@ -123,43 +129,45 @@ KERNEL __launch_bounds__(128) void grow_trees(const u32* columns, int samples, i
         float low, high;
         column.extremes(node.rows, low, high);
         bool descends = false;
+        uint4 record = {0, u32(node.slot) << 16 | detector * tile * 4, 0, 0};
         if (high > low + 1e-7f) {
             float threshold = low + (random & 0xffffff) * 0x1p-24f * (high - low);
             threshold = threshold < high ? threshold : low;
-            nodes[node.slot] = make_uint2(__float_as_uint(threshold), link(used) | detector * tile * 4);
+            record.x = __float_as_uint(threshold);
             Open left = {column.up_to(node.rows, threshold)}, right;
 #pragma unroll
             for (int w = 0; w < WORDS; ++w) right.rows.words[w] = node.rows.words[w] ^ left.rows.words[w];
             left.number = 2 * node.number, right.number = 2 * node.number + 1;
-            left.slot = used++, right.slot = used++;
+            left.slot = 2 * used + 2, right.slot = 2 * used + 3;
             const int left_size = left.rows.size(), right_size = right.rows.size();
             const bool room = left.number < 1 << DEPTH, left_opens = room && left_size > 1, right_opens = room && right_size > 1;
-            // Both are written as leaves; one that splits is overwritten.
-            const uint2 a = leaf(left.slot, left.number, left_size), b = leaf(right.slot, right.number, right_size);
-            *reinterpret_cast<uint4*>(nodes + left.slot) = make_uint4(a.x, a.y, b.x, b.y);
+            if (!left_opens) record.z = leaf(left.number, left_size);
+            if (!right_opens) record.w = leaf(right.number, right_size);
             if (left_opens && right_opens) stack[waiting++] = right;
             descends = left_opens || right_opens;
             node = left_opens ? left : right;
         } else if (++attempt < members) {
             untried ^= 1ull << detector;
             continue;
-        } else if (node.slot == 0) {
-            nodes[0] = leaf(0, 1, sampled);
+        } else {
+            record.x = leaf(node.number, node.rows.size());
         }
+        records[INTERLEAVED * used++] = record;
         if (!descends) {
             if (!waiting) break;
             node = stack[--waiting];
         }
         untried = mask, attempt = 0;
     }
-    nodes[1] = make_uint2(0, 0);
     sizes[subset * TREES + tree] = used;
 }
 
 // A block takes blockDim.x rows (the `tile` above) and every gridDim.y-th subset. Out: scores[subset][row], minus the
-// total path length. Shared memory: the tile's values, then `staged` trees, a multiple of TOGETHER.
+// total path length. Shared memory: the tile's values, then `staged` trees, a multiple of TOGETHER. There a node is
+// x: its threshold or leaf; y: the byte offsets of its first child, among the TOGETHER trees walked at once, and of its
+// feature. A leaf is its own child and no value exceeds NaN, so a row that reaches it stays.
 KERNEL __launch_bounds__(512) void walk_trees(const float* values, int width, int rows, int sampled, int staged,
-                                              const uint2* trees, const int* sizes, int subsets, double* scores) {
+                                              const uint4* trees, const int* sizes, int subsets, double* scores) {
     const int row = thread_index(), capacity = 2 * sampled;
     char* mine = shared_memory<char>() + 4 * threadIdx.x;
     uint2* nodes = reinterpret_cast<uint2*>(shared_memory<float>() + width * blockDim.x);
@@ -171,11 +179,21 @@ KERNEL __launch_bounds__(512) void walk_trees(const float* values, int width, in
         for (int first = 0; first < TREES; first += staged) {
             const int count = min(staged, TREES - first);
             __syncthreads();
-            for (int t = threadIdx.x / 32; t < count; t += blockDim.x / 32) {
-                const i64 tree = subset * TREES + first + t;
-                const uint4* from = reinterpret_cast<const uint4*>(trees + tree * capacity);
-                for (int pair = lane_index(); pair < sizes[tree] / 2; pair += 32)
-                    reinterpret_cast<uint4*>(nodes + t * capacity)[pair] = from[pair];
+            // Half a warp unpacks a tree.
+            for (int t = threadIdx.x / 16; t < count; t += blockDim.x / 16) {
+                const uint4* records = trees + first_record(subset, first + t, sampled);
+                const int size = sizes[subset * TREES + first + t];
+                const auto put = [&](int slot, u32 x, int child, u32 feature) {
+                    nodes[t * capacity + slot] = make_uint2(x, u32(t % TOGETHER * capacity + child) * 8 << 16 | feature);
+                };
+#pragma unroll 2
+                for (int i = threadIdx.x % 16; i < size; i += 16) {
+                    const uint4 record = __ldg(records + INTERLEAVED * i);
+                    const int slot = record.y >> 16, left = 2 * i + 2;
+                    put(slot, record.x, (record.x & LEAF) == LEAF ? slot : left, record.y & 0xffff);
+                    if (record.z) put(left, record.z, left, 0);
+                    if (record.w) put(left + 1, record.w, left + 1, 0);
+                }
             }
             __syncthreads();
             for (int t = 0; t < count; t += TOGETHER) {

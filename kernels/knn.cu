@@ -1,12 +1,14 @@
 // Squared distances to the k-th nearest reference row for five k, into scores[k][subset][row].
 //
-// A warp takes one test row and `run` subsets in a row. Blocks run over rows first.
-// In: reference[detector][padded], with NaN after the `known` rows; ranks[5], from procedures.statistics.
+// The k are 1, 3, 5, 10 and 100, each plus `skipped`, which is 1 if the test rows are the reference; or the farthest.
+// In: reference[detector][padded], with infinity after the `known` rows in `knn_few`, and NaN in the others.
+// Limit: fewer than 2^31 scores.
 // Distances are summed from the highest member down. Twin: engine.cpu.knn.
 #include "select.cuh"
 
-#define KNN_PARAMETERS const double* values, int rows, const double* reference, int known, int padded, const int* ranks, const u64* masks, int subsets, int run, double* scores
+#define KNN_PARAMETERS const double* values, int rows, const double* reference, int known, int padded, int skipped, const u64* masks, int subsets, int run, double* scores
 
+// A warp takes one test row and `run` subsets in a row. Blocks run over rows first.
 struct Task {
     int row, first, end;
 
@@ -35,15 +37,55 @@ INLINE void sum_squares(const double* values, int rows, const double* reference,
         add_squares(__ldg(values + highest_bit(mask) * rows), reference + highest_bit(mask) * padded, sums, sums);
 }
 
-// For padded == 32 × SLOTS: all distances stay in registers, and so does their sum over all but the lowest detectors,
+// For up to 100 reference rows, padded to a multiple of 8. One thread per subset and test row: it sorts eight distances
+// at a time and merges them into the twelve nearest.
+KERNEL __launch_bounds__(128) void knn_few(KNN_PARAMETERS) {
+    constexpr int STEP = 8, NEAR = 12;
+    const int index = thread_index(), row = index % rows;
+    if (index >= subsets * rows) return;
+    const u64 mask = masks[index / rows];
+    double near[NEAR], farthest = 0;
+#pragma unroll
+    for (int i = 0; i < NEAR; ++i) near[i] = infinity();
+    for (int start = 0; start < padded; start += STEP) {
+        double fresh[STEP] = {};
+        for (u64 rest = mask; rest;) {
+            const int detector = highest_bit(rest);
+            rest ^= 1ull << detector;
+            const double x = __ldg(values + (detector * rows + row));
+            const double2* others = reinterpret_cast<const double2*>(reference + (detector * padded + start));
+#pragma unroll
+            for (int i = 0; i < STEP; i += 2) {
+                const double2 two = __ldg(others + i / 2);
+                fresh[i] = fma(x - two.x, x - two.x, fresh[i]);
+                fresh[i + 1] = fma(x - two.y, x - two.y, fresh[i + 1]);
+            }
+        }
+        sort_registers<0, STEP>(fresh);
+        if (start + STEP <= known) farthest = greater(farthest, fresh[STEP - 1]);
+        else
+#pragma unroll
+            for (int i = 0; i < STEP - 1; ++i) farthest = start + i < known ? greater(farthest, fresh[i]) : farthest;
+#pragma unroll
+        for (int i = 0; i < STEP; ++i) near[NEAR - 1 - i] = lesser(near[NEAR - 1 - i], fresh[i]);
+        clean_registers<0, NEAR>(near);
+    }
+    constexpr int RANKS[] = {1, 3, 5, 10};
+#pragma unroll
+    for (int k = 0; k < 4; ++k)
+        scores[k * subsets * rows + index] = lesser(skipped ? near[RANKS[k]] : near[RANKS[k] - 1], farthest);
+    scores[4 * subsets * rows + index] = farthest;
+}
+
+// For over 100 reference rows, padded to 32 × SLOTS: all distances stay in registers, and so does their sum over all but the lowest detectors,
 // which neighbouring masks share. Shared memory: 32 doubles per warp.
 KERNEL __launch_bounds__(128) void knn_in_registers(KNN_PARAMETERS) {
     constexpr int LOWEST = 3;
     const Task task(rows, subsets, run);
-    const int wanted[5] = {ranks[0], ranks[1], ranks[2], ranks[3], ranks[4]};
-    double* list = shared_memory<double>() + threadIdx.x / 32 * 32;
-    values += task.row;
-    reference += lane_index();
+    double* list = shared_memory<double>() + warp_index() * 32;
+    values = finished(values + task.row);
+    reference = finished(reference + lane_index());
+    scores = finished(scores + task.row);
     double upper[SLOTS], distances[SLOTS];
     u64 upper_mask = 0;
     for (int subset = task.first; subset < task.end; ++subset) {
@@ -51,30 +93,35 @@ KERNEL __launch_bounds__(128) void knn_in_registers(KNN_PARAMETERS) {
         if (subset == task.first || mask >> LOWEST << LOWEST != upper_mask) {
             upper_mask = mask >> LOWEST << LOWEST;
             sum_squares(values, rows, reference, 32 * SLOTS, upper_mask, upper);
-#pragma unroll
-            for (int i = 0; i < SLOTS; ++i)
-                if (32 * i + lane_index() >= known) upper[i] = __longlong_as_double(0x7ff8000000000000ll);
         }
+        u32 rest = mask & (1 << LOWEST) - 1;
+        const auto add_next = [&](const double (&before)[SLOTS]) {
+            const int detector = highest_bit(rest);
+            rest ^= 1 << detector;
+            add_squares(__ldg(values + detector * rows), reference + detector * 32 * SLOTS, before, distances);
+        };
+        if (rest) {
+            add_next(upper);
+#pragma unroll 1
+            while (rest) add_next(distances);
+        } else {
 #pragma unroll
-        for (int i = 0; i < SLOTS; ++i) distances[i] = upper[i];
-#pragma unroll
-        for (int detector = LOWEST - 1; detector >= 0; --detector)
-            if (mask >> detector & 1)
-                add_squares(__ldg(values + detector * rows), reference + detector * 32 * SLOTS, distances, distances);
-        select_ranks(distances, known, wanted, list, [&](int k, double distance) {
-            scores[(i64(k) * subsets + subset) * rows + task.row] = distance;
+            for (int i = 0; i < SLOTS; ++i) distances[i] = upper[i];
+        }
+        select_ranks(distances, known, skipped, list, [&](int k, double distance) {
+            scores[(k * subsets + subset) * rows] = distance;
         });
     }
 }
 
-// For any number of reference rows over 101, padded to a multiple of 128. Distances under the limit collect in shared
+// For any larger number of reference rows, padded to a multiple of 128. Distances under the limit collect in shared
 // memory; when that is full, the limit drops to the last rank's distance so far.
 // Shared memory: 32 × (SLOTS + 1) doubles per warp.
 KERNEL __launch_bounds__(128) void knn_streaming(KNN_PARAMETERS) {
     constexpr int STEP = 4;
     const Task task(rows, subsets, run);
-    const int wanted[5] = {ranks[0], ranks[1], ranks[2], ranks[3], ranks[4]}, lane = lane_index();
-    double* list = shared_memory<double>() + threadIdx.x / 32 * 32 * (SLOTS + 1);
+    const int last_rank = 100 + skipped, lane = lane_index();
+    double* list = shared_memory<double>() + warp_index() * 32 * (SLOTS + 1);
     double* kept = list + 32;
     for (int subset = task.first; subset < task.end; ++subset) {
         double limit = infinity();
@@ -97,8 +144,8 @@ KERNEL __launch_bounds__(128) void knn_streaming(KNN_PARAMETERS) {
 #pragma unroll
             for (int i = 0; i < SLOTS; ++i)
                 distances[i] = 32 * i + lane < held ? kept[32 * i + lane] : __longlong_as_double(0x7ff8000000000000ll);
-            select_ranks(distances, held, wanted, list, [&](int k, double distance) {
-                if (start == padded) scores[(i64(k) * subsets + subset) * rows + task.row] = distance;
+            select_ranks(distances, held, skipped, list, [&](int k, double distance) {
+                if (start == padded) scores[(k * subsets + subset) * rows + task.row] = distance;
                 if (k == 4) last = distance;
             });
             if (start == padded) break;
@@ -106,8 +153,8 @@ KERNEL __launch_bounds__(128) void knn_streaming(KNN_PARAMETERS) {
             held = 0;
 #pragma unroll
             for (int i = 0; i < SLOTS; ++i) keep_nearer(distances[i]);
-            for (int i = held + lane; i < wanted[4]; i += 32) kept[i] = limit;
-            held = wanted[4];
+            for (int i = held + lane; i < last_rank; i += 32) kept[i] = limit;
+            held = last_rank;
         }
     }
 }

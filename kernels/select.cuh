@@ -32,7 +32,7 @@ INLINE double largest_up_to(const double (&distances)[N], double limit) {
 }
 
 // Move the cuts, with low.all < rank <= high.all, together until at most 32 distances lie between them (below `high`,
-// if FROM_ZERO). If all those between are equal, `high` becomes `low` and their value is returned.
+// if FROM_ZERO). If all those between are equal, `high` becomes `low` and their value is returned; else infinity.
 template <bool FROM_ZERO, int N>
 INLINE double narrow(const double (&distances)[N], int rank, Cut& low, Cut& high, double pivot) {
     const Cut start = low;
@@ -63,20 +63,20 @@ INLINE double narrow(const double (&distances)[N], int rank, Cut& low, Cut& high
             pivot = start.at + (from - start.at) * fminf(__fdividef(aim - start.all, low.all - start.all), 4);
         }
     }
-    return 0;
+    return infinity();
 }
 
-// One of the at most 32 distances between two cuts. It has the ranks after `below`, up to `upto`.
+// One of the at most 32 distances between two cuts. Counting from the lower cut, it has the ranks that are set in
+// `ranks`, whose bit 0 is rank 1.
 struct Ranked {
     double value;
-    int below, upto;
-
-    INLINE bool has(int rank) const { return below < rank && rank <= upto; }
+    u32 ranks;
 };
 
-// `list` is 32 doubles of shared memory, aligned to 16 bytes.
-template <int N>
-INLINE Ranked rank_between(const double (&distances)[N], const Cut& low, const Cut& high, double* list) {
+// The ranks past the upper cut go to `beyond`. `list` is 32 doubles of shared memory, aligned to 16 bytes.
+template <bool FROM_ZERO, int N>
+INLINE Ranked rank_between(const double (&distances)[N], Cut low, Cut high, double beyond, double* list) {
+    if (FROM_ZERO) low = {-1, 0, 0};
     const int lane = lane_index(), size = high.all - low.all, mine = high.mine - low.mine;
     int end = mine;
 #pragma unroll
@@ -87,8 +87,8 @@ INLINE Ranked rank_between(const double (&distances)[N], const Cut& low, const C
     double* next = list + end - mine;
 #pragma unroll
     for (int i = 0; i < N; ++i)
-        if (distances[i] <= high.at && (low.all == 0 || distances[i] > low.at)) *next++ = distances[i];
-    if (lane >= size) list[lane] = infinity();
+        if (distances[i] <= high.at && (FROM_ZERO || distances[i] > low.at)) *next++ = distances[i];
+    if (lane >= size) list[lane] = beyond;
     __syncwarp();
     const double value = list[lane];
     int at_least = 0;
@@ -100,14 +100,15 @@ INLINE Ranked rank_between(const double (&distances)[N], const Cut& low, const C
     }
     const int below = (size + 3) / 4 * 4 - at_least;
     __syncwarp();
-    const u32 later = warp_or(1u << below) >> below >> 1;  // equal distances share a rank, and leave a gap after it
-    return {value, low.all + below, low.all + (later ? below + __ffs(later) : size)};
+    // Equal distances share a place and leave a gap after it, up to the next place that is taken.
+    const u32 place = 1u << below, later = warp_or(place) & 0 - 2 * place;
+    return {value, (later & 0 - later) - place};
 }
 
-// Call found(i, distance) for the i-th of five rising ranks, of which the first four are at most 11, in at least one
-// lane. `size` distances fill the slots in order, lane by lane.
+// Call found(i, distance), in at least one lane, for the i-th of the ranks 1, 3, 5, 10 and 100, each plus `skipped`.
+// `size` distances, no fewer than the last rank, fill the slots in order, lane by lane.
 template <int N, class Found>
-INLINE void select_ranks(const double (&distances)[N], int size, const int (&ranks)[5], double* list, Found found) {
+INLINE void select_ranks(const double (&distances)[N], int size, int skipped, double* list, Found found) {
     // The j-th smallest of the lanes' minima has at least j distances up to it, and about 32 ln(32 / (32 − j)).
     // The upper half of a double orders it; read as a float it is a normal number, once NaN and 0 are kept out.
     u32 least = 0x7f000000;
@@ -117,18 +118,16 @@ INLINE void select_ranks(const double (&distances)[N], int size, const int (&ran
     sort_teams<32>(minima);
     const auto bound = [&](int j) { return __hiloint2double(__float_as_uint(__shfl_sync(ALL_LANES, minima[0], j - 1)), -1); };
 
-    const Cut nothing = {-1, 0, 0};
-    Cut low = nothing, high = cut_at(distances, bound(ranks[3]));
-    const double tied = narrow<true>(distances, ranks[3], low, high, -1);
-    const Ranked near = rank_between(distances, nothing, high, list);
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-        if (near.has(ranks[i]) || ranks[i] > high.all) found(i, ranks[i] > high.all ? tied : near.value);
+    Cut low = {-1, 0, 0}, high = cut_at(distances, bound(10 + skipped));
+    double beyond = narrow<true>(distances, 10 + skipped, low, high, -1);
+    const Ranked near = rank_between<true>(distances, low, high, beyond, list);
+#pragma unroll 1
+    for (u32 ranks = near.ranks >> skipped & 0b1000010101; ranks; ranks ^= 1u << highest_bit(ranks))
+        found(min(highest_bit(ranks) / 2, 3), near.value);
 
-    if (N < 4 || ranks[4] == size) return found(4, largest_up_to(distances, infinity()));
     low = high;
     high = {infinity(), (size + 31 - lane_index()) / 32, size};
-    const double tied_far = narrow<false>(distances, ranks[4], low, high, bound(31));
-    const Ranked far = rank_between(distances, low, high, list);
-    if (far.has(ranks[4]) || ranks[4] > high.all) found(4, ranks[4] > high.all ? tied_far : far.value);
+    beyond = narrow<false>(distances, 100 + skipped, low, high, bound(31));
+    const Ranked far = rank_between<false>(distances, low, high, beyond, list);
+    if (far.ranks >> min(99 + skipped - low.all, 31) & 1) found(4, far.value);
 }

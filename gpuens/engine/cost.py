@@ -12,7 +12,7 @@ from gpuens.procedures.registry import Procedure
 _NANOSECONDS = {
     "cpu": {"sum": 0.25, "extreme": 0.5, "median": 0.5, "grouped": 1, "weighted": 1, "gaussian": 0.2, "knn": 1.2,
             "iforest": 0.8, "custom": 1},
-    "cuda": {"sum": 4e-4, "extreme": 6e-4, "median": 6e-4, "grouped": 2e-3, "weighted": 2e-3, "gaussian": 5e-4,
+    "cuda": {"sum": 5e-4, "extreme": 7e-4, "median": 9e-4, "grouped": 2e-3, "weighted": 2e-3, "gaussian": 4e-4,
              "knn": 2e-3, "iforest": 6e-4},
 }  # fmt: skip
 _EXACT_SORT_FACTOR = 4  # average precision sorts float64 scores

@@ -8,7 +8,7 @@ from gpuens.engine.cuda.resident import Job
 from gpuens.engine.cuda.source import Kernel
 from gpuens.procedures.forest import TREES, Forest, single_precision
 
-_TOGETHER = 4
+_TOGETHER = _INTERLEAVED = 4  # as in the kernel
 _TILE_BYTES = 32 << 10
 _THREADS = 128
 
@@ -33,7 +33,7 @@ def run(job: Job) -> None:
     for part in job.batches(TREES * (tree_bytes + 4) + 8 * rows):
         masks = job.masks[part]
         subsets = len(masks)
-        trees = device.empty((subsets, TREES, 2 * forest.rows), np.uint64)
+        trees = device.empty((subsets + -subsets % _INTERLEAVED, TREES, forest.rows, 4), np.uint32)
         sizes, scores = device.empty((subsets, TREES), np.int32), device.empty((subsets, rows), np.float64)
         device.launch(
             Kernel("iforest.cu", "grow_trees").given(**macros),

@@ -13,6 +13,7 @@ from gpuens.procedures.normalisers import Rank
 from gpuens.procedures.registry import Procedure
 
 _LAUNCH_SECONDS = 0.04  # on an H100; a display's watchdog ends launches after 2 s
+_MOST_BATCH_BYTES = 1 << 32  # so that kernels can index scores with 32 bits
 
 
 class Resident:
@@ -69,8 +70,8 @@ class Job:
         """Cut the masks into even launches that fit the memory and end soon."""
         total = len(self.masks)
         seconds = cost.seconds("cuda", self.problem, self.procedures, total, False)
-        most = max(1, min(self.memory // (bytes_per_subset + 4), int(total * _LAUNCH_SECONDS / seconds)))
-        most = max(most, min(self.device.processors, self.memory // (bytes_per_subset + 4)))
+        fitting = min(self.memory, _MOST_BATCH_BYTES) // (bytes_per_subset + 4)
+        most = max(1, min(fitting, max(int(total * _LAUNCH_SECONDS / seconds), self.device.processors)))
         step = -(-total // -(-total // most))
         for start in range(0, total, step):
             yield slice(start, min(start + step, total))

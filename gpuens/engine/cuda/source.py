@@ -16,7 +16,7 @@ _TYPES = {
     "i64": np.int64,
     "u32": np.uint32,
     "u64": np.uint64,
-    "uint2": np.uint64,
+    "uint4": np.uint32,
 }
 
 
