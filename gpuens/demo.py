@@ -19,7 +19,7 @@ from gpuens.tabulate import render
 
 DETECTORS = "quick"
 _FILES = ("breast-cancer.npz", "breast-cancer.h5", "report.html")
-_COLUMNS = {"auc": "mean AUC", "ge_mean": "≥ average member", "ge_best": "≥ best member"}
+_COLUMNS = {"auc": "mean AUC", "dauc_mean": "over average member", "dauc_best": "over best member"}
 
 
 def run(
@@ -56,10 +56,9 @@ def run(
     report(study, page, overwrite=overwrite)
 
     analysis = Analysis(study)
-    table = analysis.table().nlargest(5, "auc")[list(_COLUMNS)]
-    table[["ge_mean", "ge_best"]] = table[["ge_mean", "ge_best"]].map("{:.0%}".format)
+    table = analysis.table().nlargest(5, "auc")[list(_COLUMNS)].rename(columns=_COLUMNS).rename_axis("best procedures")
     return (
-        f"\n{as_text(analysis, findings(analysis))}\n\n{render(table.rename(columns=_COLUMNS))}\n\n"
+        f"\n{as_text(analysis, findings(analysis))}\n\n{render(table)}\n\n"
         f"Report: {page.resolve().as_uri()}\nAll procedures: gpuens table {quote(str(study_file))}"
     )
 

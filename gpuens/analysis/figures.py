@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
-from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -79,16 +79,16 @@ def heat_map(analysis: Analysis, procedure: str) -> Figure:
     blocks += [others.iloc[at : at + 5].to_frame("") for at in range(0, len(others), 5)]
     widths = [block.shape[1] for block in blocks]
     figure = Figure((min(_WIDTH, 2 + sum(widths)), 0.9 + 0.38 * max(map(len, blocks))))
-    scale = {"cmap": "cividis", "vmin": means.min(), "vmax": max(means.max(), means.min() + 1e-3)}
+    low, high = min(means.min(), means.max() - 1e-3), means.max()
     for axes, block in zip(figure.subplots(1, len(blocks), squeeze=False, width_ratios=widths)[0], blocks, strict=True):
-        mesh = _cells(axes, block, **scale)
+        _cells(axes, block, cmap="cividis", vmin=low, vmax=high)
         axes.set_ylim(max(map(len, blocks)), 0)
         axes.xaxis.tick_top()
         for (row, column), value in np.ndenumerate(block):
             if not np.isnan(value):
-                ink = {"color": "black" if mesh.norm(value) > 0.55 else "white"}
-                weight = "bold" if value == means.max() else "normal"
-                axes.text(column + 0.5, row + 0.5, f"{value:.3f}", ha="center", va="center", weight=weight, **ink)
+                ink = "black" if value > low + 0.55 * (high - low) else "white"
+                weight = "bold" if value == high else "normal"
+                axes.text(column + 0.5, row + 0.5, f"{value:.3f}", ha="center", va="center", weight=weight, color=ink)
     figure.suptitle(f"Mean {METRIC_NAMES[analysis.metric]} by combiner and normaliser", x=0.01, ha="left", size=10)
     return figure
 
@@ -109,11 +109,11 @@ def critical_difference(analysis: Analysis, procedure: str) -> Figure:
     for place, (name, rank) in enumerate(ranks.items()):
         y, x, side = (top + place, left, -1) if place < half else (top + len(ranks) - 1 - place, right, 1)
         axes.plot([rank, rank, x], [0, y, y], color=_GREY, lw=0.6, clip_on=False)
-        text, weight = f"{name}  {rank:.1f}" if side < 0 else f"{rank:.1f}  {name}", "bold" * (name == procedure)
-        align = {"ha": "right" if side < 0 else "left", "va": "center", "weight": weight or "normal"}
+        text, weight = f"{_name(name)} ({rank:.1f})", "bold" if name == procedure else "normal"
+        align: dict[str, Any] = {"ha": "right" if side < 0 else "left", "va": "center", "weight": weight}
         axes.annotate(text, (x, y), (4 * side, 0), textcoords="offset points", annotation_clip=False, **align)
     axes.set(xlim=(left, right), ylim=(top + half - 0.3, 0), yticks=[], xlabel="Mean rank (lower is better)")
-    axes.xaxis.set(ticks_position="top", label_position="top", major_locator=MaxNLocator(integer=True))
+    axes.xaxis.set(ticks_position="top", label_position="top", major_locator=MaxNLocator(integer=True, steps=[1, 2, 5]))
     axes.spines[["left", "bottom"]].set_visible(False)
     axes.spines["top"].set_visible(True)
     figure.set_size_inches(_WIDTH, 0.7 + 0.18 * (top + half))
@@ -123,7 +123,7 @@ def critical_difference(analysis: Analysis, procedure: str) -> Figure:
 def contributions(analysis: Analysis, procedure: str) -> Figure:
     """The paper's figure 2."""
     frame = _commonest(analysis.contributions(procedure))
-    figure = Figure((_WIDTH, 1 + 0.21 * len(frame)))
+    figure = Figure((_WIDTH - 1 + _margin(frame.index), 1 + 0.21 * len(frame)))
     axes = figure.subplots()
     _bars(axes, frame[["contribution", "low", "high"]], _counted_names(frame, analysis))
     metric = METRIC_NAMES[analysis.metric]
@@ -137,7 +137,7 @@ def contributions_by_procedure(analysis: Analysis, procedure: str) -> Figure:
         raise Unsupported("The study has only one procedure.")
     detectors = _commonest(analysis.contributions(procedure)).index
     grid = analysis.contributions_by_procedure().loc[detectors, analysis.ranking().index]
-    figure = Figure((min(_WIDTH + 1, 4 + 0.3 * grid.shape[1]), 1.6 + 0.18 * len(grid)))
+    figure = Figure((min(_WIDTH, 3 + 0.3 * grid.shape[1]) + _margin(detectors), 1.6 + 0.18 * len(grid)))
     _signed_cells(figure, grid, f"Contribution to {METRIC_NAMES[analysis.metric]}")
     figure.axes[0].tick_params(axis="x", labelsize=8)
     return figure
@@ -148,7 +148,7 @@ def interactions(analysis: Analysis, procedure: str) -> Figure:
     pairs, names = analysis.interactions(procedure)["interaction"], _commonest(analysis.contributions(procedure)).index
     shown = pairs.index.isin(names, "detector") & pairs.index.isin(names, "other")
     grid = pairs[shown].unstack().reindex(index=names, columns=names)
-    side = min(2.5 + 0.2 * len(names), 12)
+    side = min(1.5 + 0.2 * len(names), 11) + _margin(names)
     figure = Figure((side + 1, side))
     _signed_cells(figure, grid.fillna(grid.T), f"Interaction ({METRIC_NAMES[analysis.metric]})")
     figure.axes[0].set_title(f"Pairs under {procedure}")
@@ -158,7 +158,7 @@ def interactions(analysis: Analysis, procedure: str) -> Figure:
 def shapley(analysis: Analysis, procedure: str) -> Figure:
     """Shapley values; for several data sets also what they have over an equal share."""
     frame = _commonest(analysis.shapley(procedure))
-    figure = Figure((_WIDTH, 1 + 0.21 * len(frame)))
+    figure = Figure((_WIDTH - 1 + _margin(frame.index), 1 + 0.21 * len(frame)))
     panels = figure.subplots(1, min(2, len(analysis.datasets)), squeeze=False, sharey=True)[0]
     names, metric = _counted_names(frame, analysis), METRIC_NAMES[analysis.metric]
     _bars(panels[0], frame[["shapley", "low", "high"]], names)
@@ -175,13 +175,12 @@ def sizes(analysis: Analysis, procedure: str) -> Figure:
     figure = Figure((_WIDTH, 3.6))
     axes = figure.subplots()
     axes.plot(frame["best_optimistic"], "--.", color=_BLUE, lw=1, label=f"{procedure}, best subset\n(optimistic)")
-    axes.fill_between(frame.index, frame["low"], frame["high"], color=_BLUE, alpha=0.12, lw=0)
     axes.plot(frame[metric], "-o", color=_BLUE, ms=4, lw=2, label=procedure, zorder=3)
     others = [n for n in dict.fromkeys([analysis.leader, *_FAMILIAR]) if n != procedure and n in analysis.scores]
     for name, (colour, marker) in zip(others, _OTHERS, strict=False):
         axes.plot(analysis.sizes(name)[metric], color=colour, marker=marker, ms=3.5, lw=1.2, label=name)
     axes.set(xlabel="Detectors in the ensemble", ylabel=f"Mean {METRIC_NAMES[metric]}")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(12, integer=True, steps=[1, 2, 5], min_n_ticks=1))
     axes.grid()
     figure.legend(loc="outside right center")
     return figure
@@ -203,6 +202,11 @@ def _name(text: str) -> str:
     return printable(text if len(text) <= _LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}")
 
 
+def _margin(names: pd.Index) -> float:
+    """Return the inches that the longest name may need."""
+    return max(1, 0.1 * max(len(_name(name)) for name in names))
+
+
 def _counted_names(frame: pd.DataFrame, analysis: Analysis) -> list[str]:
     everywhere = (frame["datasets"] == len(analysis.datasets)).all()
     return [_name(name) + f" ({count})" * (not everywhere) for name, count in frame["datasets"].items()]
@@ -211,13 +215,15 @@ def _counted_names(frame: pd.DataFrame, analysis: Analysis) -> list[str]:
 def _bars(axes: Axes, frame: pd.DataFrame, names: list[str]) -> None:
     values, low, high = frame.to_numpy().T
     rows = np.arange(len(frame))
-    axes.barh(rows, values, 0.72, color=np.where(values >= 0, _BLUE, _ORANGE), alpha=0.85)
+    unsure = np.isnan(low) & ~np.isnan(low).all()
+    colours = to_rgba_array(np.where(values >= 0, _BLUE, _ORANGE), np.where(unsure, 0.3, 0.85))
+    axes.barh(rows, values, 0.72, color=colours)
     axes.hlines(rows, low, high, color="black", lw=1)
     axes.axvline(0, color="black", lw=0.8)
     axes.set_yticks(rows, names)
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
-    axes.xaxis.set_major_locator(MaxNLocator(6))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5]))
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
 

@@ -1,18 +1,19 @@
 """An analysis in plain sentences."""
 
-import textwrap
 from contextlib import suppress
+from functools import partial
+from textwrap import fill
 
 import pandas as pd
 
 from gpuens.analysis.answers import Analysis, Unsupported
+from gpuens.analysis.bootstrap import FEWEST_DATASETS
 from gpuens.analysis.ranks import ALPHA
 from gpuens.data.names import listing
 
 METRIC_NAMES = {"auc": "AUC", "ap": "AP"}
-_COLUMNS = 100
+_wrap = partial(fill, width=100, break_on_hyphens=False)
 _FLAT = 0.001
-_MOST_OF_THE_GAIN = 0.9
 
 
 def findings(analysis: Analysis, procedure: str | None = None) -> pd.Series:
@@ -36,10 +37,9 @@ def as_text(analysis: Analysis, found: pd.Series) -> str:
     """Lay out findings for a terminal."""
     margin = max(map(len, found.index)) + 2
     paragraphs = [
-        textwrap.fill(text, _COLUMNS, initial_indent=topic.ljust(margin), subsequent_indent=" " * margin)
-        for topic, text in found.items()
+        _wrap(text, initial_indent=topic.ljust(margin), subsequent_indent=" " * margin) for topic, text in found.items()
     ]
-    return "\n".join([textwrap.fill(scope(analysis), _COLUMNS), "", *paragraphs])
+    return "\n".join([_wrap(scope(analysis)), "", *paragraphs])
 
 
 def scope(analysis: Analysis) -> str:
@@ -53,14 +53,15 @@ def scope(analysis: Analysis) -> str:
     sizes = f"{least} or more" if most is None else _span(least, most)
     subsets = sum(min(len(d.subsets), d.subsets.population) for d in datasets)
     return printable(
-        f"{counted(subsets * len(study.procedures), 'ensemble')}: {which} of {sizes} "
+        f"The averages cover {counted(subsets * len(study.procedures), 'ensemble')}: {which} of {sizes} "
         f"out of {_span(widths[0], widths[-1])} detectors, under {counted(len(study.procedures), 'procedure')}, "
         f"on {datasets[0].name if len(datasets) == 1 else counted(len(datasets), 'data set')}."
     )
 
 
-def estimate(value: float, low: float, high: float, style: str = ".3f") -> str:
-    """Format a value, with its interval if it has one."""
+def estimate(*numbers: float, style: str = ".3f") -> str:
+    """Format a value and the two ends of its interval, if it has one."""
+    value, low, high = numbers
     return f"{value:{style}}" + ("" if pd.isna(low) else f" ({low:{style}} to {high:{style}})")
 
 
@@ -98,8 +99,8 @@ def _certainty(analysis: Analysis, procedure: str) -> str:
     text = f"{first} has the best mean rank, {test.mean_ranks.iloc[0]:.1f} of {len(test.mean_ranks)}."
     if test.datasets < test.datasets_needed:
         return (
-            f"{text} No two procedures can be told apart: that takes at least {test.datasets_needed} data sets, "
-            f"and there are {test.datasets}."
+            f"{text} No two can be told apart: among {len(test.mean_ranks)} procedures that takes at least "
+            f"{test.datasets_needed} data sets, and there are {test.datasets}."
         )
     if test.friedman >= ALPHA:
         return f"{text} Friedman's test finds no difference between the procedures (p = {test.friedman:.2f})."
@@ -111,25 +112,26 @@ def _certainty(analysis: Analysis, procedure: str) -> str:
 def _singles(analysis: Analysis, procedure: str) -> str:
     row, metric = analysis.table().loc[procedure], METRIC_NAMES[analysis.metric]
     whose = "their {} member" if analysis.baseline == "members" else "the pool's {} detector"
-    gain = estimate(row["dauc_mean"], row["dauc_mean_low"], row["dauc_mean_high"], "+.3f")
+    gain = estimate(row["dauc_mean"], row["dauc_mean_low"], row["dauc_mean_high"], style="+.3f")
     return (
-        f"Under {procedure}, {row['ge_mean']:.0%} of ensembles match or beat {whose.format('average')}, and "
-        f"{row['ge_best']:.0%} {whose.format('best')}. Against the average one, {metric} changes by {gain}."
+        f"Under {procedure}, {row['ge_mean']:.1%} of ensembles match or beat {whose.format('average')}, and "
+        f"{row['ge_best']:.1%} {whose.format('best')}. Against the average one, {metric} changes by {gain}."
     )
 
 
 def _detectors(analysis: Analysis, procedure: str) -> str:
     frame = analysis.contributions(procedure)
-    if frame["low"].notna().any():  # a detector seen on a few data sets must not head the list
-        frame = frame.dropna()
+    rare, among = frame["low"].isna(), ""
+    if rare.any() and not rare.all():
+        frame, among = frame[~rare], f" and among the detectors on {FEWEST_DATASETS} or more data sets"
     if frame["contribution"].abs().max() < 5e-5:
         return f"Under {procedure}, no detector moves the mean {METRIC_NAMES[analysis.metric]} by 0.0001."
     parts = [
-        f"{frame.index[at]} {verb} most, {estimate(*frame.iloc[at, :3], '+.4f')}"
+        f"{frame.index[at]} {verb} most, {estimate(*frame.iloc[at, :3], style='+.4f')}"
         for at, sign, verb in ((0, 1, "helps"), (-1, -1, "hurts"))
         if sign * frame["contribution"].iloc[at] > 0
     ]
-    text = f"Under {procedure}, {', and '.join(parts)}."
+    text = f"Under {procedure}{among}, {', and '.join(parts)}."
     for label, names in (("help", frame.index[frame["low"] > 0]), ("hurt", frame.index[frame["high"] < 0][::-1])):
         text += f" These clearly {label}: {listing(names, 8)}." * bool(len(names))
     return text
@@ -150,8 +152,8 @@ def _size(analysis: Analysis, procedure: str) -> str:
         return text
     if curve.max() - curve.iloc[-1] >= _FLAT:
         return f"{text} It peaks at {curve.max():.3f} with {curve.idxmax()}."
-    enough = curve.index[curve - start >= _MOST_OF_THE_GAIN * (curve.max() - start)][0]
-    return text + f" {enough} detectors bring {_MOST_OF_THE_GAIN:.0%} of that gain." * bool(enough < last)
+    enough = curve.index[curve - start >= 0.9 * (curve.max() - start)][0]
+    return text + f" Nine tenths of that gain are there with {enough}." * bool(enough < last)
 
 
 def _best(analysis: Analysis, procedure: str) -> str:
@@ -166,5 +168,8 @@ def _best(analysis: Analysis, procedure: str) -> str:
             f"the best single detector, {dataset.names[dataset.singles.argmax()]}, {single:.3f}."
         )
     else:
-        text = f"Each data set's best ensemble averages {metric} {value:.3f}, its best single detector {single:.3f}."
+        text = (
+            f"Each data set's best ensemble of {analysis.study.settings.min_size} or more averages {metric} "
+            f"{value:.3f}, its best single detector {single:.3f}."
+        )
     return f"{text} Both are optimistic: they were picked on the labels that measure them."

@@ -1,10 +1,10 @@
 "use strict";
 
-// Numbers sort highest first and text from A, until the heading is selected again. Empty cells stay last.
+// Numbers sort highest first, ranks and text lowest first, until the heading is selected again. Empty cells stay last.
 function sortBy(table, heading) {
   const isText = heading.classList.contains("text");
   const order = heading.getAttribute("aria-sort");
-  const rising = order ? order === "descending" : isText;
+  const rising = order ? order === "descending" : isText || /rank$/i.test(heading.textContent);
   const key = (row) => {
     const cell = row.cells[heading.cellIndex];
     return isText ? cell.textContent : parseFloat(cell.dataset.value);

@@ -60,7 +60,7 @@ def report(
     if figures is not None and Path(figures).is_file():
         raise InputError(f"{figures} is a file. Give a folder for the figures.")
 
-    pictures, missing, outputs = {}, {}, {}
+    pictures, missing, outputs = {}, {}, dict[Path, bytes]()
     with style():
         for name, draw in FIGURES.items():
             try:

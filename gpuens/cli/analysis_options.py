@@ -6,26 +6,22 @@ import click
 
 from gpuens.cli import options
 
-_OPTIONS = (
-    click.option("-p", "--procedure", metavar="NAME", show_default="the best", help="The procedure to look into."),
-    click.option(
-        "--baseline",
-        type=click.Choice(["members", "pool"]),
-        default="members",
-        help="Compare a subset with its own members, or with all detectors of its data set.",
-    ),
-    click.option(
-        "--weighting",
-        type=click.Choice(["dataset", "subset"]),
-        default="dataset",
-        help="Count each data set once, or each subset.",
-    ),
-    click.option("--dataset", "datasets", metavar="NAME", multiple=True, help="Only this data set; may be repeated."),
-    options.seed,
+baseline = click.option(
+    "--baseline",
+    type=click.Choice(["members", "pool"]),
+    default="members",
+    help="Compare a subset with its own members, or with all detectors of its data set.",
 )
+weighting = click.option(
+    "--weighting",
+    type=click.Choice(["dataset", "subset"]),
+    default="dataset",
+    help="Count each data set once, or each subset.",
+)
+_procedure = click.option("-p", "--procedure", metavar="NAME", show_default="the best", help="The one to look into.")
+_datasets = click.option("--dataset", "datasets", metavar="NAME", multiple=True, help="Only this data set; repeatable.")
 
 
 def shared(command: Callable) -> Callable:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    """Pass `procedure` and the keyword arguments of `gpuens.analyse`."""
+    return _procedure(baseline(weighting(_datasets(options.seed(command)))))
