@@ -24,7 +24,8 @@ DEFAULT_PROCEDURES = "mean:zscore,max:minmax"
 MOST_ROWS_PER_CLASS = 10_000
 CHOSEN, PLAIN, SINGLE, MEAN, RECIPE = ROLES = ("chosen", "best plain subset", "best single", "mean of all", "paper")
 
-_NOISE = 0.5  # in standard errors of the difference from the best
+_NOISE = 0.25  # in standard errors of the best AUC
+_LEAST_NOISE = 0.001
 _HEAD_SIZES = (2, 3, 4, 6, 8, 11, 15, 22, 32, 45)
 
 
@@ -118,13 +119,9 @@ class Choice:
         return heads
 
     def _cheapest_good(self, candidates: list[Candidate]) -> Candidate:
-        def placements(candidate: Candidate) -> Placements:
-            return Placements.of(self.frozen(candidate).fitted_scores(), self.matrix.labels)
-
-        *cheaper, best = front(candidates, self.rules.limits.price)
-        target = placements(best)
-        good = (c for c in cheaper if best.auc - c.auc <= _NOISE * target.minus(placements(c)).error)
-        return next(good, best)
+        rising = front(candidates, self.rules.limits.price)
+        error = Placements.of(self.frozen(rising[-1]).fitted_scores(), self.matrix.labels).error
+        return next(c for c in rising if rising[-1].auc - c.auc <= max(_NOISE * error, _LEAST_NOISE))
 
 
 def front(candidates: Iterable[Candidate], cost: Callable[[Iterable[str]], float]) -> list[Candidate]:

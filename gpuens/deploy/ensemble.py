@@ -97,7 +97,7 @@ class Ensemble(BaseDetector):
         self._set_n_classes(None)._process_decision_scores()
         self.model_ = Model(preparation, combiner, float(self.threshold_), members)
         self.members_, self.left_out_, self.n_features_in_ = matrix.names, matrix.left_out, features.shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = X.columns.to_numpy(object)
         return self
@@ -141,6 +141,11 @@ class Ensemble(BaseDetector):
         self.threshold_, self.labels_ = model.threshold, (scores > model.threshold).astype(int)
         self.model_, self.members_, self.left_out_ = model, model.names, combiner.matrix.left_out
         return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
 
     def _model(self) -> Model:
         check_is_fitted(self, "model_")

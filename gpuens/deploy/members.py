@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core.dispatcher import Dispatcher
 from threadpoolctl import threadpool_limits
 
 from gpuens.data.matrix import ScoreMatrix
@@ -169,10 +170,20 @@ def from_description(description: dict[str, str]) -> Detector:
 
 def _fit(detector: Detector, train: np.ndarray, seed: int) -> Any:
     seed_globals(seed)
-    model = build(rowwise(detector, train.shape[1], seed), train.shape[1], seed)
+    model = build(rowwise(detector, train, seed), train.shape[1], seed)
+    _cache_compiled_code()
     seed_globals(seed)
     model.fit(train.copy())  # a detector may write to its input
     return model
+
+
+def _cache_compiled_code() -> None:
+    """Let Numba keep PyOD's functions on disk: compiling them takes longer than most fits."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("pyod.")]
+    for function in (value for module in modules for value in vars(module).values() if isinstance(value, Dispatcher)):
+        if not function.signatures:
+            with contextlib.suppress(RuntimeError):  # no folder is writable
+                function.enable_caching()
 
 
 def _fit_and_score(detector: Detector, sample: Sample, seed: int) -> tuple[Any, np.ndarray, np.ndarray]:

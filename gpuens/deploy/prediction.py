@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from os import PathLike as OsPathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -13,6 +14,8 @@ from gpuens.data.table import read_chunks
 from gpuens.deploy.combiner import member_shares
 from gpuens.deploy.model import KIND, Model
 from gpuens.deploy.result import Selection
+from gpuens.deploy.score_files import holds_scores, score_table
+from gpuens.errors import InputError
 from gpuens.files import PathLike
 from gpuens.model_file import ModelFile
 from gpuens.tabulate import render
@@ -70,6 +73,10 @@ def predict_chunks(model: Any, data: Any, *, shares: bool = False, sheet: str | 
     model = model.model if isinstance(model, Selection) else model
     if not isinstance(model, Model):
         model = _Stack(model)
+    if holds_scores(data, sheet):
+        if isinstance(model, _Stack) or model.members:
+            raise InputError(f"{data} holds detectors' scores, but this model runs its own detectors on features.")
+        data = score_table(Path(data), sheet)
     for features in read_chunks(data, model.preparation.columns, model.preparation.categories, sheet=sheet):
         values = model.member_scores(features)
         scores = model.combine(values)

@@ -112,7 +112,7 @@ class Selection:
         if format != "text":
             return render(pd.concat([self.estimates.reset_index(), self.front.assign(choice="front")]), format)
         tables = [
-            render(table.assign(members=[listing(names.split(", "), 6) for names in table["members"]]), digits=3)
+            render(table.assign(members=[listing(names.split(", "), 6) for names in table["members"]]))
             for table in (self.estimates, self.front)
         ]
         cost = "seconds" if self._limits.seconds else "size"

@@ -7,6 +7,7 @@ import numpy as np
 from pyod.models.cof import COF
 from pyod.models.copod import COPOD
 from pyod.models.ecod import ECOD
+from pyod.models.inne import INNE
 from pyod.models.sod import SOD
 from scipy.stats import skew
 from sklearn.neighbors import NearestNeighbors
@@ -16,20 +17,27 @@ from gpuens.detectors.models import build
 from gpuens.detectors.specs import Detector
 
 _VALUES_PER_BLOCK = 1 << 21
+_MOST_LEVELS = 16  # where no feature has more values, equal distances are common
 
 
-def rowwise(detector: Detector, n_features: int, seed: int) -> Detector:
-    """Return the detector, or its row-wise form if there is one."""
-    kind = pyod_kind(detector)
-    if detector.unavailable or kind not in ("ecod", "copod", "sod", "cof", "vae"):
+def rowwise(detector: Detector, train: np.ndarray, seed: int) -> Detector:
+    """Return the detector, or its row-wise form for these training rows if it needs one."""
+    kind, forms = (
+        pyod_kind(detector),
+        {"ecod": RowECOD, "copod": RowCOPOD, "inne": RowINNE, "sod": RowSOD, "cof": RowCOF},
+    )
+    ties = kind in ("abod", "lof", "sod", "cof") and all(len(np.unique(x)) <= _MOST_LEVELS for x in train.T)
+    if detector.unavailable or not (ties or kind in forms or kind == "vae"):
         return detector
-    model = build(detector, n_features, seed)
+    model = build(detector, train.shape[1], seed)
     if kind == "vae":
         from gpuens.deploy.rowwise_vae import MeanVAE
 
         model.__class__ = MeanVAE
-    else:
-        model.__class__ = {"ecod": RowECOD, "copod": RowCOPOD, "sod": RowSOD, "cof": RowCOF}[kind]
+    elif kind in forms:
+        model.__class__ = forms[kind]
+    if ties and getattr(model, "algorithm", "auto") == "auto" and getattr(model, "metric", "minkowski") == "minkowski":
+        model.algorithm = "ball_tree"  # brute force picks among equally near rows by rounding that follows the batch
     return replace(detector, kind="", params={}, model=model)
 
 
@@ -68,6 +76,15 @@ class RowCOPOD(COPOD):
         return (left + right) / 2
 
 
+class RowINNE(INNE):
+    """A row on the surface of a sphere is inside it, where PyOD leaves that to rounding that follows the batch."""
+
+    def _fit(self, X: np.ndarray) -> "RowINNE":
+        super()._fit(X)
+        self._centroids_radius += 1e-11 * (self._centroids_radius + np.square(self._centroids).sum(axis=2))
+        return self
+
+
 class _Neighbours:
     """A detector that scores a row by its nearest training rows, a block of rows at a time."""
 
@@ -96,7 +113,7 @@ class RowSOD(_Neighbours, SOD):
 
     def _block(self, X: np.ndarray, near: np.ndarray) -> np.ndarray:
         theirs = self.near_[near]
-        shared = sum(theirs == own[:, None, None] for own in near.T).sum(axis=2)
+        shared = np.sum([(theirs == own[:, None, None]).sum(axis=2) for own in near.T], axis=0)
         closest = np.argsort(-shared, axis=1, kind="stable")[:, : self.ref_set]
         reference = self.train_[np.take_along_axis(near, closest, axis=1)]
         variance = reference.var(axis=1)

@@ -3,14 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from os import PathLike as OsPathLike
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from gpuens.data import formats
-from gpuens.data.formats.arrays import open_arrays
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import Names, key, listing, named_columns
 from gpuens.data.scores import load_scores
@@ -20,6 +16,7 @@ from gpuens.deploy.estimate import FOLDS, HeldOut, cross_validate, require_rows
 from gpuens.deploy.limits import Limits
 from gpuens.deploy.model import Model, score_columns
 from gpuens.deploy.result import Selection
+from gpuens.deploy.score_files import holds_scores
 from gpuens.deploy.search import WORK
 from gpuens.detectors.specs import pyod_modules, resolve_detectors
 from gpuens.engine.engine import Engine
@@ -91,7 +88,7 @@ def select(
     rules = Rules(engine, Limits({}, {}), searched, supervised, WORK * effort, false_alarms, int(seed))
     wishes = _Wishes(rules, include, exclude, max_size, max_seconds)
     scores = scores or isinstance(data, ScoreMatrix) or "reference" in options or "invert" in options
-    if scores or _holds_scores(data, options.get("sheet")):
+    if scores or holds_scores(data, options.get("sheet")):
         return _from_scores(data, y, wishes, options)
     return _from_features(data, y, wishes, jobs, options)
 
@@ -124,13 +121,6 @@ class _Wishes:
             raise InputError(f"{matrix.name}: every usable detector is excluded.")
         pool = matrix.take(None, names)
         return pool, replace(self.rules, limits=Limits.of(pool, include, self.max_size, self.max_seconds))
-
-
-def _holds_scores(data: Any, sheet: str | None) -> bool:
-    if not (isinstance(data, str | OsPathLike) and formats.holds_arrays(Path(data))):
-        return False
-    with open_arrays(Path(data), sheet) as arrays:
-        return "scores" in map(key, arrays)
 
 
 def _from_scores(data: Any, y: ArrayLike | None, wishes: _Wishes, options: dict[str, Any]) -> Selection:
@@ -172,7 +162,7 @@ def _from_features(
             raise InputError(f"{name} cannot be a member: {reason}.")
         log.warning(f"{split.name}: left out {name}: {reason}.")
     detectors = [detector for detector in detectors if detector.name not in unsafe]
-    forms = [rowwise(detector, split.train.shape[1], seed) for detector in detectors]
+    forms = [rowwise(detector, split.train, seed) for detector in detectors]
     with Scorer(forms, seed=seed, jobs=jobs, **running) as scorer:
         matrix = scorer.score(split)
     matrix.left_out |= unsafe

@@ -1,0 +1,146 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import gpuens
+from gpuens import InputError, ScoreMatrix
+from gpuens.deploy import choice, estimate
+from gpuens.deploy.auc import Placements, balanced_threshold
+from gpuens.deploy.limits import Limits
+from gpuens.deploy.search import Search
+from gpuens.engine.engine import Engine
+from gpuens.engine.problem import Problem
+from gpuens.procedures.registry import resolve
+from tests.matrices import make_matrix
+
+
+def shifted(shifts, rows=200, seed=0, seconds=None):
+    random = np.random.default_rng(seed)
+    labels = random.permutation(rows) % 2
+    scores = random.normal(size=(rows, len(shifts))) + np.outer(labels, shifts)
+    return ScoreMatrix(scores, labels, random.normal(size=(60, len(shifts))), seconds=seconds)
+
+
+def select(matrix, **options):
+    return gpuens.select(matrix, backend="cpu", jobs=1, **options)
+
+
+def test_shuffled_labels_give_an_estimate_of_one_half():
+    selections = [select(shifted(np.zeros(9), 80, seed), seed=seed) for seed in range(12)]
+    assert np.mean([selection.auc for selection in selections]) == pytest.approx(0.5, abs=0.05)
+    assert np.mean([selection.front["optimistic_auc"].max() for selection in selections]) > 0.62
+    assert sum(selection.interval[0] < 0.5 < selection.interval[1] for selection in selections) >= 10
+    assert sum(selection.beats_single for selection in selections) <= 1
+
+
+def test_the_estimate_predicts_new_rows_and_the_choice_repeats():
+    shifts = [1, 1, 1, 0, 0, 0]
+    first, second, new = select(shifted(shifts, 400)), select(shifted(shifts, 400)), shifted(shifts, 5000, seed=1)
+    assert first.members == ("d0", "d1", "d2")
+    assert first.beats_single
+    assert first.interval[0] < roc_auc_score(new.labels, first.combine(new.scores)) < first.interval[1]
+    assert str(first) == str(second)
+    assert list(first.estimates.index) == ["chosen", "best plain subset", "best single", "mean of all", "paper"]
+
+
+def test_a_head_is_chosen_where_it_helps_unless_forbidden():
+    matrix = shifted([1, -2, 0])
+    free, plain = select(matrix), select(matrix, supervised=False)
+    assert (free.procedure, free.members) == ("supervised", ("d0", "d1"))
+    assert "may miss new kinds" in str(free)
+    assert (plain.procedure, plain.members) == (free.best_plain.procedure, free.best_plain.members)
+    assert plain.auc == free.estimates["auc"]["best plain subset"] < free.auc - 0.1
+
+
+def test_one_good_detector_stays_alone_and_the_cheaper_twin_wins():
+    selection = select(shifted([8, 8, 0], seconds=[50, 0.1, 0.1]))
+    assert selection.members == ("d1",)
+    assert "No ensemble beats the best single detector" in str(selection)
+    assert selection.interval[0] < selection.auc == 1
+
+
+@pytest.mark.parametrize("supervised", [True, False])
+def test_limits_hold(supervised):
+    matrix = shifted([1, 1, 1, 1, 1, 0], seconds=[9, 1, 1, 1, 1, 1])
+    selection = select(matrix, include="d5", exclude="d1", max_size=3, max_seconds=5, supervised=supervised)
+    for members in [*selection.front["members"].str.split(", "), selection.members]:
+        assert "d5" in members
+        assert not {"d0", "d1"} & set(members)
+        assert len(members) <= 3
+    assert selection.front[["optimistic_auc", "seconds"]].diff().min().min() > 0
+    assert len(selection.combine(matrix.scores)) == 200
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_size": 2}, {"include": ["d3"], "max_size": 4}])
+def test_an_exhaustive_search_finds_the_best_of_each_size(limits):
+    matrix, procedures = make_matrix(width=9), "mean:zscore,max:minmax,irt"
+    search = Search(Engine("cpu", 1), Problem(matrix), resolve(procedures), Limits.of(matrix, **limits), 1e9)
+    masks = np.arange(1, 512)
+    masks = masks[(np.bitwise_count(masks) <= limits.get("max_size", 9)) & (masks & 8 >= 8 * ("include" in limits))]
+    best = pd.Series(gpuens.evaluate(matrix, procedures, masks, "cpu").max(axis=0)).groupby(np.bitwise_count(masks))
+    assert search.exhaustive
+    assert search.evaluated == 3 * len(masks)
+    assert {size: candidate.auc for size, candidate in search.by_price.items()} == best.max().to_dict()
+
+
+def test_a_wide_pool_is_shortlisted_inside_the_folds_and_searched_within_the_budget():
+    noise = select(shifted(np.zeros(300), 120), effort=1e-4, supervised=False)
+    assert noise.auc < 0.62 < 0.8 < noise.front["optimistic_auc"].max()
+    assert not noise.exhaustive
+    assert "not exhaustive" in str(noise)
+    assert "64 detectors of highest AUC" in str(noise)
+    assert {"d68", "d69"} <= set(select(shifted([0] * 68 + [2, 2]), effort=1e-4).members)
+
+
+def test_held_out_rows_never_reach_the_choice(monkeypatch):
+    matrix, seen = shifted([1, 0], 53), []
+    monkeypatch.setattr(estimate, "Choice", lambda rows, rules: seen.append(rows) or choice.Choice(rows, rules))
+    select(matrix)
+    assert (sum(~np.isin(matrix.scores[:, 0], rows.scores[:, 0]) for rows in seen) == 1).all()
+
+
+def test_many_rows_are_sampled_and_rare_anomalies_are_kept(monkeypatch):
+    monkeypatch.setattr(choice, "MOST_ROWS_PER_CLASS", 100)
+    matrix = shifted([2, -2], 1000)
+    selection = select(matrix.take(np.flatnonzero((matrix.labels == 0) | (np.arange(1000) < 50))))
+    assert np.bincount(selection.model.combiner.matrix.labels).tolist() == [100, matrix.labels[:50].sum()]
+    assert selection.auc > 0.93
+
+
+def test_the_false_alarm_rate_can_be_set():
+    selection, new = select(shifted([1, 1], 600), false_alarms=0.02), shifted([1, 1], 6000, seed=1)
+    assert np.mean(selection.combine(new.scores[new.labels == 0]) > selection.threshold) == pytest.approx(
+        0.02, abs=0.015
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        (18, {}, "9 anomalies and 9 normal rows .* at least 10 of each"),
+        (40, {"include": "d9"}, "no column 'd9'"),
+        (40, {"include": "d0", "exclude": "d0"}, "both included and excluded"),
+        (40, {"exclude": "d0,d1"}, "Every detector is excluded"),
+        (40, {"include": "d0,d1", "max_size": 1}, "2 detectors are forced in"),
+        (40, {"max_seconds": 0.5}, "No ensemble fits in 0.5 s: d0"),
+        (40, {"detectors": "quick"}, "'detectors' does not apply"),
+    ],
+)
+def test_impossible_wishes_are_refused(rows, options, message):
+    with pytest.raises(InputError, match=message):
+        select(shifted([1, 1], rows, seconds=[1, 2]), **options)
+
+
+def test_auc_and_its_error_agree_with_scikit_learn_and_with_resampling():
+    random, labels = np.random.default_rng(0), np.arange(120) % 3 == 0
+    draws = np.round(random.normal(size=(1000, 120)) + labels, 1)
+    found = [Placements.of(scores, labels) for scores in draws]
+    assert found[0].auc == pytest.approx(roc_auc_score(labels, draws[0]), abs=1e-12)
+    aucs = [placements.auc for placements in found]
+    assert np.mean([placements.error for placements in found]) == pytest.approx(np.std(aucs), rel=0.06)
+    assert 0.93 < np.mean([low < np.mean(aucs) < high for low, high in map(Placements.interval, found)]) < 0.97
+
+
+def test_the_threshold_lies_midway():
+    assert balanced_threshold(np.array([0, 1, 1, 5, 9.0]), np.array([0, 0, 0, 1, 1])) == 3
