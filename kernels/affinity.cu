@@ -10,20 +10,13 @@ struct Square {
     INLINE double& operator()(int i, int j) const { return cells[i * pitch + j]; }
 };
 
-// Bit i is the answer of `test(i)`, for i < k.
-template <class Test>
-INLINE u64 poll(int k, Test test) {
-    const int lane = lane_index();
-    const u64 low = __ballot_sync(ALL_LANES, lane < k && test(lane));
-    return k <= 32 ? low : low | u64(__ballot_sync(ALL_LANES, lane + 32 < k && test(lane + 32))) << 32;
-}
-
 INLINE double median(const double* values, int size) {
     double lower = -infinity(), upper = lower;
     for (int i = lane_index(); i < size; i += 32) {
         const double value = values[i];
-        int below = 0;
-        for (int j = 0; j < size; ++j) below += values[j] < value;
+        int at_least = 0;
+        for (int j = 0; j < size; ++j) count_if_at_most(at_least, value, values[j]);
+        const int below = size - at_least;
         if (below <= (size - 1) / 2) lower = greater(lower, value);
         if (below <= size / 2) upper = greater(upper, value);
     }
@@ -52,8 +45,7 @@ INLINE u64 propagate(Square s, Square a, Square r, int k) {
         __syncwarp();
         const u64 found = poll(k, [&](int j) {
             double support = 0;
-            for (int i = 0; i < k; ++i)
-                if (i == j || r(i, j) > 0) support += r(i, j);
+            for (int i = 0; i < k; ++i) support += (i == j) | (r(i, j) > 0) ? r(i, j) : 0;
             const double own = 0.5 * (a(j, j) - (r(j, j) - support));
             for (int i = 0; i < k; ++i) a(i, j) = 0.5 * (a(i, j) - greater(greater(r(i, j), 0) - support, 0));
             a(j, j) = own;

@@ -81,6 +81,14 @@ INLINE u32 warp_max(u32 value) { return warp_reduce(value, [](u32 a, u32 b) { re
 INLINE u32 warp_or(u32 value) { return warp_reduce(value, [](u32 a, u32 b) { return a | b; }); }
 #endif
 
+// Bit i is the answer of `test(i)`, for i < k.
+template <class Test>
+INLINE u64 poll(int k, Test test) {
+    const int lane = lane_index();
+    const u64 low = __ballot_sync(ALL_LANES, lane < k && test(lane));
+    return k <= 32 ? low : low | u64(__ballot_sync(ALL_LANES, lane + 32 < k && test(lane + 32))) << 32;
+}
+
 // The position of set bit number `n`, counting from 0 at the low end.
 INLINE int nth_bit(u64 mask, int n) {
     const int in_low_half = __popc(u32(mask));

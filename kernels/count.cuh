@@ -1,6 +1,6 @@
 // From a family's scores to counts. The scores are computed here, on the chip, and never stored.
 //
-// A family is a function (subset index, mask) -> function (row) -> float64 score.
+// A family is a function (subset index, mask) -> function (row) -> float64 score. Whole warps call the first.
 // Out: counts[subset]: 2 per pair the anomaly wins and 1 per tie; or, if `precision_unit` is not 0, the sum of the
 //      anomalies' precisions in that unit. Integer sums make the result independent of thread order.
 // KEYS > 0 compiles the quick route, on float32 keys, which may leave subsets in `queue`; KEYS == 0 the general one.
@@ -30,6 +30,13 @@ struct Classes {
     }
 };
 
+// Scores several rows. A family overloads this if it can share work between them.
+template <class Score, int N>
+INLINE void score_rows(const Score& score, const int (&rows)[N], double (&scores)[N]) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) scores[i] = score(rows[i]);
+}
+
 #if KEYS
 
 constexpr int PITCH = KEYS + 1;  // odd, so that the lanes' runs start in different banks
@@ -53,13 +60,13 @@ struct Prober {
     INLINE bool probe(int start, int end) {
         double value[N];
         float key[N];
-        int at[N];
+        int rows[N], at[N];
 #pragma unroll
-        for (int i = 0; i < N; ++i) {
-            value[i] = score(i < N - 1 ? start + lane_index() + 32 * i : min(start + 32 * i + lane_index(), end - 1));
-            key[i] = to_key(value[i]);
-            at[i] = keys;
-        }
+        for (int i = 0; i < N; ++i) rows[i] = start + lane_index() + 32 * i;
+        rows[N - 1] = min(rows[N - 1], end - 1);
+        score_rows(score, rows, value);
+#pragma unroll
+        for (int i = 0; i < N; ++i) key[i] = to_key(value[i]), at[i] = keys;
 #pragma unroll
         for (int step = TEAM / 2; step; step /= 2) {
 #pragma unroll
@@ -132,8 +139,10 @@ INLINE void count(const Family& family, COUNT_PARAMETERS) {
 #pragma unroll 1
             for (; i + 96 <= held; i += 96) {
                 const int row = first_row + i + lane;
-                const double a = score(row), b = score(row + 32), c = score(row + 64);
-                keys[i + lane] = to_key(a), keys[i + lane + 32] = to_key(b), keys[i + lane + 64] = to_key(c);
+                double three[3];
+                score_rows(score, {row, row + 32, row + 64}, three);
+#pragma unroll
+                for (int j = 0; j < 3; ++j) keys[i + lane + 32 * j] = to_key(three[j]);
             }
 #pragma unroll 1
             for (i += lane; i < TEAM * KEYS; i += 32) keys[i] = to_key(i < held ? score(first_row + i) : infinity());

@@ -55,12 +55,13 @@ struct Column {
                 clear |= for_low.words[w] & ~plane[w];
                 set |= for_high.words[w] & plane[w];
             }
-            if (!clear) lowest += 1 << bit;
-            if (set) highest += 1 << bit;
+            const u32 low_flip = clear ? ~0u : 0, high_flip = set ? 0 : ~0u;
+            lowest |= 1 << bit & ~low_flip;
+            highest |= 1 << bit & ~high_flip;
 #pragma unroll
             for (int w = 0; w < WORDS; ++w) {
-                if (clear) for_low.words[w] &= ~plane[w];
-                if (set) for_high.words[w] &= plane[w];
+                for_low.words[w] &= plane[w] ^ low_flip;
+                for_high.words[w] &= plane[w] ^ high_flip;
             }
         }
         low = value(lowest), high = value(highest);

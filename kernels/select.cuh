@@ -110,13 +110,12 @@ INLINE Ranked rank_between(const double (&distances)[N], Cut low, Cut high, doub
 template <int N, class Found>
 INLINE void select_ranks(const double (&distances)[N], int size, int skipped, double* list, Found found) {
     // The j-th smallest of the lanes' minima has at least j distances up to it, and about 32 ln(32 / (32 − j)).
-    // The upper half of a double orders it; read as a float it is a normal number, once NaN and 0 are kept out.
-    u32 least = 0x7f000000;
+    // The upper half of a double is enough to order them.
+    u32 least = ~0u;
 #pragma unroll
     for (int i = 0; i < N; ++i) least = min(least, u32(__double2hiint(distances[i])));
-    float minima[1] = {__uint_as_float(max(least, 0x00800000u))};
-    sort_teams<32>(minima);
-    const auto bound = [&](int j) { return __hiloint2double(__float_as_uint(__shfl_sync(ALL_LANES, minima[0], j - 1)), -1); };
+    least = sort_lanes(least);
+    const auto bound = [&](int j) { return __hiloint2double(__shfl_sync(ALL_LANES, least, j - 1), -1); };
 
     Cut low = {-1, 0, 0}, high = cut_at(distances, bound(10 + skipped));
     double beyond = narrow<true>(distances, 10 + skipped, low, high, -1);

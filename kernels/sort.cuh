@@ -68,9 +68,22 @@ INLINE void sort_teams(float (&keys)[N]) {
 #pragma unroll
             for (int i = 0; i < N; ++i) keys[i] = fminf(keys[i], -__shfl_xor_sync(ALL_LANES, keys[i], step));
         }
-        if (N > 1 || 2 * span == LANES) negate_if(false);
+        negate_if(false);
         clean_registers<0, N>(keys);
     }
+}
+
+// Bitonic sort of one key per lane, ascending.
+INLINE u32 sort_lanes(u32 key) {
+#pragma unroll
+    for (int span = 1; span < 32; span *= 2) {
+#pragma unroll
+        for (int step = span; step; step /= 2) {
+            const u32 other = __shfl_xor_sync(ALL_LANES, key, step == span ? 2 * span - 1 : step);
+            key = lane_index() & step ? max(key, other) : min(key, other);
+        }
+    }
+    return key;
 }
 
 // How many of the ascending `values` are below `x`, or at most `x`.

@@ -40,7 +40,7 @@ def host(host_device, monkeypatch):
     return host_device
 
 
-@pytest.fixture(params=["host", "card"])
+@pytest.fixture(params=["host", pytest.param("card", marks=pytest.mark.card)])
 def cuda(request):
     """Run a test of the CUDA backend on the host build, and on a card if there is one."""
     if request.param == "host":

@@ -63,14 +63,15 @@ def test_wide_pools(cuda, width):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("reference", [11, 40, 100, 101, 200, 1281])
+@pytest.mark.parametrize("reference", [3, 11, 40, 100, 101, 200, 1700, 1729])
 def test_neighbours(cuda, kind, reference):
     assert_same(make_matrix(kind, 4, 5, 5, reference), "knn:*", np.arange(1, 32, 1 if reference < 1000 else 7))
 
 
 @pytest.mark.parametrize("kind", ["smooth", "duplicates"])
-def test_neighbours_without_a_reference(cuda, kind):
-    assert_same(make_matrix(kind, 18, 110, 4, None), "knn:100,knn:1,knn:10", 3)
+@pytest.mark.parametrize("normals", [82, 83, 110])
+def test_neighbours_without_a_reference(cuda, kind, normals):
+    assert_same(make_matrix(kind, 18, normals, 4, None), "knn:100,knn:1,knn:10", 3)
 
 
 @pytest.mark.parametrize(("kind", "normals", "reference"), [("duplicates", 600, 50), ("ties", 24, 300)])
