@@ -124,7 +124,6 @@ def comparison(by_subset: Analysis, by_dataset: Analysis) -> str:
     shown = table[[measure + suffix for measure in ("auc", "ge_mean", "dauc_mean") for suffix in ("", "_paper")]]
     shown = shown.map("{:z.3f}".format, na_action="ignore").rename(columns=lambda c: "paper" if "paper" in c else c)
     shown.insert(5, "95% interval", [span(*ends) for ends in table[["dauc_mean_low", "dauc_mean_high"]].to_numpy()])
-    sampled = any(dataset.subsets.kind == "sample" for dataset in by_subset.datasets)
     devices = "; ".join(sorted({device for run in study.runs for device in run["devices"]}))
     both = {"each subset once (the paper's way)": by_subset, "each data set once": by_dataset}
     sections = {
@@ -139,7 +138,10 @@ def comparison(by_subset: Analysis, by_dataset: Analysis) -> str:
         }
         figure = by_subset.contributions(WINNER)[["datasets"]].assign(**columns)
         sections[f"Figure 2 ({WINNER})"] = figure.assign(pooled=pooled_contributions(by_subset).map("{:+z.4f}".format))
-    head = [f"{'Sampled' if sampled else 'Exhaustive'}, on {devices}. {scope(by_subset)}", *by_subset.caveats()]
+    head = [
+        f"{'Sampled' if by_subset.estimated else 'Exhaustive'}, on {devices}. {scope(by_subset)}",
+        *by_subset.caveats(),
+    ]
     return "\n\n".join([" ".join(head), *(f"## {title}\n\n{markdown(frame)}" for title, frame in sections.items())])
 
 

@@ -82,6 +82,11 @@ class Analysis:
     def __repr__(self) -> str:
         return f"<Analysis of {self.study!r}, baseline {self.baseline}, weighting {self.weighting}>"
 
+    @property
+    def estimated(self) -> bool:
+        """Whether some data set has only a sample or a list of its subsets."""
+        return any(map(effects.is_drawn, self.datasets))
+
     @cached_property
     def scores(self) -> pd.DataFrame:
         """Each data set's mean AUC (rows) under each procedure (columns)."""
@@ -251,8 +256,7 @@ class Analysis:
         return self.bootstrap.average(cells[column]).sort_values(column, ascending=False, kind="stable")
 
     def _too_few(self, needed: str) -> str:
-        drawn = any(dataset.subsets.kind in ("sample", "explicit") for dataset in self.datasets)
-        advice = f"An estimate takes {FEWEST_DRAWN}; sweep more." if drawn else "Sweep a wider range of sizes."
+        advice = f"An estimate takes {FEWEST_DRAWN}; sweep more." if self.estimated else "Sweep a wider range of sizes."
         return f"The study has too few subsets {needed}. {advice}"
 
 

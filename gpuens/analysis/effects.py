@@ -14,6 +14,10 @@ from gpuens.study.dataset import Dataset
 Columns = dict[str, np.ndarray]
 
 
+def is_drawn(dataset: Dataset) -> bool:
+    return dataset.subsets.kind in ("sample", "explicit")
+
+
 def contributions(dataset: Dataset, summary: Summary) -> Columns:
     """The mean of the counted subsets that hold a detector, minus the mean of all of them."""
     count, mean, holding, means = _counted(dataset, summary)
@@ -81,7 +85,7 @@ def _mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _drawn(dataset: Dataset, counts: np.ndarray) -> np.ndarray:
-    return np.where(dataset.subsets.kind in ("sample", "explicit"), counts, np.nan)
+    return np.where(is_drawn(dataset), counts, np.nan)
 
 
 def _binomials(n: int) -> np.ndarray:

@@ -79,7 +79,8 @@ def heat_map(analysis: Analysis, procedure: str) -> Figure:
     blocks += [others.iloc[at : at + 5].to_frame("") for at in range(0, len(others), 5)]
     widths = [block.shape[1] for block in blocks]
     figure = Figure((min(_WIDTH, 2 + sum(widths)), 0.9 + 0.38 * max(map(len, blocks))))
-    low, high = min(means.min(), means.max() - 1e-3), means.max()
+    high = means.max()
+    low = min(means.quantile(0.05, interpolation="lower"), high - 1e-3)  # one failure must not wash out the rest
     for axes, block in zip(figure.subplots(1, len(blocks), squeeze=False, width_ratios=widths)[0], blocks, strict=True):
         _cells(axes, block, cmap="cividis", vmin=low, vmax=high)
         axes.set_ylim(max(map(len, blocks)), 0)

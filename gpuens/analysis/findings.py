@@ -54,7 +54,8 @@ def scope(analysis: Analysis) -> str:
     subsets = sum(min(len(d.subsets), d.subsets.population) for d in datasets)
     return printable(
         f"The averages cover {counted(subsets * len(study.procedures), 'ensemble')}: {which} of {sizes} "
-        f"out of {_span(widths[0], widths[-1])} detectors, under {counted(len(study.procedures), 'procedure')}, "
+        f"out of {_span(widths[0], widths[-1])} detector{'s' * (widths[-1] > 1)}, "
+        f"under {counted(len(study.procedures), 'procedure')}, "
         f"on {datasets[0].name if len(datasets) == 1 else counted(len(datasets), 'data set')}."
     )
 
@@ -106,7 +107,7 @@ def _certainty(analysis: Analysis, procedure: str) -> str:
         return f"{text} Friedman's test finds no difference between the procedures (p = {test.friedman:.2f})."
     if not (alike := [name for name in others if not test.differ.loc[first, name]]):
         return f"{text} It differs from every other procedure at the 5% level."
-    return f"{text} At the 5% level it cannot be told apart from {len(alike)} of the others: {listing(alike, 8)}."
+    return f"{text} At the 5% level it cannot be told apart from {listing(alike, 8)}."
 
 
 def _singles(analysis: Analysis, procedure: str) -> str:
@@ -148,7 +149,7 @@ def _size(analysis: Analysis, procedure: str) -> str:
         f"Under {procedure}, mean {metric} goes from {start:.3f} with {counted(first, 'detector')} "
         f"to {curve.iloc[-1]:.3f} with {last}."
     )
-    if curve.max() - start < _FLAT:
+    if analysis.estimated or curve.max() - start < _FLAT:  # a peak in a sample may be noise
         return text
     if curve.max() - curve.iloc[-1] >= _FLAT:
         return f"{text} It peaks at {curve.max():.3f} with {curve.idxmax()}."
