@@ -1,7 +1,7 @@
 """Time the whole table of `gpuens stack` beside Weka's, on the same cores.
 
-Needs Debian's packages weka and default-jdk-headless. Each side runs as a new process, so start-up counts. On more
-than 10,000 rows Weka runs only one outer fold per core, and its time is scaled to all ten, unless --full is given.
+Needs Debian's packages weka, default-jdk-headless and time. Each side runs as a new process, so start-up counts. On
+over 10,000 rows Weka runs only one outer fold per core, and its time is scaled to all ten, unless --full is given.
 
     python benchmarks/stacking.py odds/letter.mat odds/shuttle.mat
 """
@@ -12,7 +12,6 @@ import platform
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import click
@@ -28,19 +27,16 @@ from gpuens.tabulate import render
 
 FOLDS = 10
 MOST_ROWS_IN_FULL = 10_000
-ACCURACY_TOLERANCE = 2.0  # points; the two sides draw different folds
+STANDARD_ERRORS = 3  # by which accuracies may differ, since the two sides draw different folds
 
 
 def run(*command: object) -> tuple[io.BytesIO, pd.Series]:
     """Return a command's output, and its wall seconds, CPU seconds and peak memory."""
-    started = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise click.ClickException(f"{command[0]} failed.")
-    cost = {"wall s": time.perf_counter() - started, "CPU s": usage.ru_utime + usage.ru_stime}
-    return io.BytesIO(output), pd.Series(cost | {"peak MB": usage.ru_maxrss / 1024})
+    done = subprocess.run(["/usr/bin/time", "--format", "%e %U %S %M", *map(str, command)], capture_output=True)
+    if done.returncode:
+        raise click.ClickException(f"{command[0]} failed:\n{done.stderr.decode()}")
+    wall, user, system, kilobytes = map(float, done.stderr.splitlines()[-1].split())
+    return io.BytesIO(done.stdout), pd.Series({"wall s": wall, "CPU s": user + system, "peak MB": kilobytes / 1024})
 
 
 def compare(path: Path, jar: Path, scratch: Path, jobs: int, full: bool) -> pd.DataFrame:
@@ -57,13 +53,15 @@ def compare(path: Path, jar: Path, scratch: Path, jobs: int, full: bool) -> pd.D
     output, weka = run("java", "-cp", f"{jar}{os.pathsep}{scratch}", "WekaStack", scratch / "data.arff", jobs, folds)
     labels, *columns = np.loadtxt(output, delimiter=",").T
     weka_accuracy = pd.Series([measure(labels, column)["accuracy"] for column in columns], LEARNERS)
-    if (gaps := (our_accuracy - weka_accuracy).abs()).max() > ACCURACY_TOLERANCE:
-        raise click.ClickException(f"{path}: {gaps.idxmax()} differs from Weka's by {gaps.max():.2f} points.")
+    lower = np.minimum(our_accuracy, weka_accuracy)
+    apart = (our_accuracy - weka_accuracy).abs() > STANDARD_ERRORS * np.sqrt(lower * (100 - lower) / len(labels))
+    if apart.any():
+        raise click.ClickException(f"{path}: the accuracy of {apart.idxmax()} differs from Weka's.")
 
     weka[["wall s", "CPU s"]] *= FOLDS / folds
     ours["stack's accuracy"], weka["stack's accuracy"] = our_accuracy["stack"], weka_accuracy["stack"]
     name = "Weka" if folds == FOLDS else f"Weka, scaled from {folds} of {FOLDS} folds"
-    return pd.DataFrame({"gpuens": ours, name: weka, "Weka / gpuens": (weka / ours).drop("stack's accuracy")}).T
+    return pd.DataFrame({"gpuens": ours, name: weka, "Weka / gpuens": (weka / ours)[:-1]}, ours.index).T
 
 
 @click.command(help=__doc__)
