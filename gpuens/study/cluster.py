@@ -7,7 +7,6 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
@@ -23,7 +22,7 @@ from gpuens.engine.subsets import Subsets
 from gpuens.errors import BackendError, GpuensError, InputError
 from gpuens.notices import log
 from gpuens.procedures.registry import Procedure
-from gpuens.study.devices import cards, connected, distributed, local_cluster
+from gpuens.study.devices import cards, cluster_errors, connected, local_cluster
 from gpuens.study.runners import Event, Outcome, evaluate_unit
 from gpuens.study.settings import Settings
 from gpuens.study.units import Unit
@@ -63,7 +62,7 @@ def cluster_runner(
 class ClusterRunner:
     def __init__(self, client: Any, choice: _Choice, procedures: Sequence[Procedure], need_cards: bool) -> None:
         self._client, self._choice, self.cores = client, choice, choice.jobs
-        with _cluster_errors():
+        with cluster_errors():
             if not client.nthreads():
                 log.info("Waiting for a Dask worker.")
                 client.submit(int, pure=False).result()  # a task, unlike a wait, makes an adaptive cluster grow
@@ -89,7 +88,7 @@ class ClusterRunner:
     def run(
         self, units: Iterator[Unit], load: Callable[[str], ScoreMatrix], settings: Settings
     ) -> Generator[Event, None, None]:
-        with _cluster_errors(), closing(_Flight(self._client, self._choice, settings)) as flight:
+        with cluster_errors(), closing(_Flight(self._client, self._choice, settings)) as flight:
             for unit in units:
                 while flight.is_full():
                     yield flight.next_event()
@@ -151,18 +150,6 @@ class _Flight:
     def close(self) -> None:
         for future in [*self.running, *self._copies.values()]:
             future.release()
-
-
-@contextmanager
-def _cluster_errors() -> Iterator[None]:
-    try:
-        yield
-    except distributed.KilledWorker as error:
-        raise GpuensError(f"{error.allowed_failures + 1} Dask workers died on one unit. See their logs.") from None
-    except ImportError as error:
-        raise GpuensError(f"A Dask worker lacks a package that this sweep needs: {error}") from None
-    except (CancelledError, OSError, distributed.client.ClosedClientError) as error:
-        raise GpuensError(f"The connection to the Dask cluster was lost: {error}") from None
 
 
 # What follows runs on the workers.

@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,9 +18,11 @@ except ImportError:
 
 _LOOPBACK = "127.0.0.1"
 _PRIVATE = {"host": _LOOPBACK, "dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
+_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"  # we save, then close the workers
 _CONFIG: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
     "distributed.scheduler.work-stealing": False,  # units already go to the least busy worker
     "distributed.nanny.pre-spawn-environ": {},  # Dask would write these into this process's environment
 }
@@ -55,7 +58,12 @@ def _installed_cards() -> list[str]:
 @contextmanager
 def local_cluster(environments: Sequence[dict[str, str]]) -> Iterator[Any]:
     """Yield a client of a cluster on loopback, which has one single-threaded worker per set of variables."""
-    options = _PRIVATE | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    options = _PRIVATE | {
+        "nthreads": 1,
+        "memory_limit": 0,
+        "silence_logs": logging.CRITICAL,
+        "preload": [_IGNORE_CTRL_C],
+    }
     workers = {n: {"cls": distributed.Nanny, "options": options | {"env": env}} for n, env in enumerate(environments)}
     scheduler = {"cls": distributed.Scheduler, "options": _PRIVATE | {"port": 0}}
     with (
@@ -81,3 +89,16 @@ def connected(scheduler: Any) -> Iterator[Any]:
         raise GpuensError(f"Cannot reach the Dask scheduler at {scheduler}: {error}") from None
     with client:
         yield client
+
+
+@contextmanager
+def cluster_errors() -> Iterator[None]:
+    """Turn the failures of a cluster into errors meant for the user."""
+    try:
+        yield
+    except distributed.KilledWorker as error:
+        raise GpuensError(f"{error.allowed_failures + 1} Dask workers died on one task. See their logs.") from None
+    except ImportError as error:
+        raise GpuensError(f"A Dask worker lacks a package that this run needs: {error}") from None
+    except (CancelledError, OSError, distributed.client.ClosedClientError) as error:
+        raise GpuensError(f"The connection to the Dask cluster was lost: {error}") from None

@@ -16,11 +16,9 @@ from gpuens.notices import log, progress
 from gpuens.study.planning import Plan
 from gpuens.study.runners import Runner
 from gpuens.study.store import Collector
-from gpuens.study.units import Cutter, Task
+from gpuens.study.units import Cutter, Task, Unit
 
 _UNITS_PER_CHECKPOINT = 4
-_UNITS_PER_SLOT = 16  # so that workers finish together
-_SHORTEST_SHARED_UNIT = 0.2
 _LIBRARIES = ("gpuens", "numpy", "numba", "cupy", "h5py", "distributed")
 
 
@@ -28,11 +26,10 @@ def carry_out(plan: Plan, tasks: Sequence[Task], runner: Runner, collector: Coll
     """Evaluate the tasks. A data set that fails is recorded and dropped; any other error ends the run, saved."""
     settings, failed, total = plan.study.settings, plan.study.failed, sum(task.seconds for task in tasks)
     target = checkpoint / _UNITS_PER_CHECKPOINT
-    if runner.slots > 1:
-        target = min(target, max(total / (runner.slots * _UNITS_PER_SLOT), _SHORTEST_SHARED_UNIT))
-    cutter, errors = Cutter(runner.seconds, target, settings.keep_auc, runner.cores), dict[str, InputError]()
+    cutter = Cutter(runner.seconds, target, settings.keep_auc, runner.cores, runner.slots, total)
+    errors: dict[str, InputError] = {}
 
-    def units() -> Iterator:
+    def units() -> Iterator[Unit]:
         for task in tasks:
             for unit in cutter.units(task):
                 if task.dataset in errors:

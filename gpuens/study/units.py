@@ -20,6 +20,8 @@ _PIECES_PER_SHARD = 16
 _CUSTOM_PACE = 1000  # nothing is known about a user's function, so its first units are short
 _TELLING_SECONDS = 0.5  # in a shorter unit, fixed costs hide the pace
 _GROWTH = 8
+_UNITS_LEFT_PER_SLOT = 4
+_SHORTEST_SHARED_UNIT = 0.3
 
 
 class Task(NamedTuple):
@@ -92,10 +94,16 @@ def make_tasks(
 
 
 class Cutter:
-    """Cuts tasks into units of about `target` seconds, correcting its estimates by how long units really took."""
+    """Cuts tasks into units of about `target` seconds, correcting its estimates by how long units really took.
 
-    def __init__(self, estimate: Estimate, target: float, keep: bool, cores: int) -> None:
+    When several `slots` share the work, estimated as `total`, units shrink towards its end, so all finish together.
+    """
+
+    def __init__(
+        self, estimate: Estimate, target: float, keep: bool, cores: int, slots: int = 1, total: float = 0
+    ) -> None:
         self._estimate, self._target, self._keep, self._cores = estimate, target, keep, cores
+        self._slots, self._uncut = slots, total
         self._paces: dict[str, float] = {}
 
     def units(self, task: Task) -> Iterator[Unit]:
@@ -108,8 +116,9 @@ class Cutter:
             while start < stop:
                 length = self._length(task, stop - start)
                 end = stop if length >= stop - start else _aligned_stop(task.subsets, start, length)
-                yield Unit(task, start, end)
-                start = end
+                unit, start = Unit(task, start, end), end
+                self._uncut -= unit.work
+                yield unit
 
     def observe(self, unit: Unit, seconds: float) -> None:
         pace, seen = self._pace(unit.task), seconds / self._estimated(unit.task, unit.stop - unit.start)
@@ -127,7 +136,10 @@ class Cutter:
         length = _power_of_two(2 * left - 1)
         if self._keep or task.subsets.kind != "all":
             length = min(length, _power_of_two(MOST_VALUES / (len(task.procedures) if self._keep else 1)))
-        while length > 1 and (seconds := self._estimated(task, length)) * self._pace(task) > self._target:
+        pace, target = self._pace(task), self._target
+        if self._slots > 1:
+            target = min(target, max(self._uncut * pace / (_UNITS_LEFT_PER_SLOT * self._slots), _SHORTEST_SHARED_UNIT))
+        while length > 1 and (seconds := self._estimated(task, length)) * pace > target:
             if self._estimated(task, length // 2) > 0.8 * seconds:
                 break
             length //= 2

@@ -49,6 +49,12 @@ def test_units_tile_the_work_and_follow_the_real_pace(slowdown):
     assert lengths[-1].bit_count() == 1
 
 
+def test_shared_units_shrink_towards_the_end():
+    work = task("mean:*", width=24)._replace(seconds=2**24 * 1e-5)
+    seconds = [unit.work for unit in Cutter(linear, 4.0, False, 1, 4, work.seconds).units(work)]
+    assert seconds[0] > 2 and max(seconds[-8:]) <= 0.3
+
+
 def test_a_python_function_starts_with_a_short_unit():
     first = next(Cutter(linear, 1.0, False, 1).units(task("exemplar")))
     assert first.stop <= 100
