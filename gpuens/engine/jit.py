@@ -3,6 +3,7 @@
 There is no fast-math: every operation rounds as written, which is what makes the backends agree to the last bit.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,21 +12,34 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+from numpy.typing import DTypeLike
 
 ONE = np.uint64(1)
 
 
-def jit(function: Callable[..., Any]) -> Any:
+def jit(function: Callable[..., Any], **options: bool) -> Any:
     """Compile without the GIL, with the disk cache on if any folder for it is writable."""
     try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+        return numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
     except RuntimeError:
-        return numba.njit(function, nogil=True, error_model="numpy")
+        return numba.njit(function, nogil=True, error_model="numpy", **options)
+
+
+def lean(function: Callable[..., Any]) -> Any:
+    """`jit` for a function that allocates nothing: its views of arrays cost no reference counting."""
+    return jit(function, _nrt=False)
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """Compile a helper into its callers."""
-    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
+    """Compile a helper that allocates nothing into its callers."""
+    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True, _nrt=False)
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An empty array that starts on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 @intrinsic

@@ -10,12 +10,14 @@ import numpy as np
 from gpuens.cores import core_count
 from gpuens.engine import cost
 from gpuens.engine.backend import Outcome, share_work
-from gpuens.engine.cpu.counting import Counter
+from gpuens.engine.cpu.counting import UNSETTLED, Counter
 from gpuens.engine.cpu.extreme import transform_counts
 from gpuens.engine.cpu.network import LANES
 from gpuens.engine.cpu.rows import Score
 from gpuens.engine.cpu.scorers import make_scorer
+from gpuens.engine.cpu.sums import SubsetSums
 from gpuens.engine.cpu.totals import Tally
+from gpuens.engine.jit import aligned
 from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Masks, as_array
 from gpuens.engine.summary import Totals
@@ -81,13 +83,19 @@ class CpuBackend:
 
 def _count(problem: Problem, score: Score, block: int, masks: np.ndarray, out: np.ndarray) -> None:
     """Score a block of masks at a time, small enough to be counted while still in the cache."""
-    counter, room = Counter(problem), np.empty(len(out) * min(block, len(masks)) * problem.rows)
-    for start in range(0, len(masks), block):
-        part = masks[start : start + block]
+    counter, waiting = Counter(problem), np.arange(len(masks))
+    if isinstance(score, SubsetSums) and counter.room and len(masks) >= LANES:
+        score.count(masks, problem.anomalies, counter.room, out[0])
+        waiting = np.flatnonzero(out[0] == UNSETTLED)
+    room = aligned((len(out) * min(block, len(waiting)) * problem.rows,), np.float64)
+    counts = np.empty(block, np.int64)
+    for start in range(0, len(waiting), block):
+        part = waiting[start : start + block]
         scores = room[: len(out) * len(part) * problem.rows].reshape(len(out), len(part), problem.rows)
-        score(part, scores)
-        for combined, counts in zip(scores, out, strict=True):
-            counter(combined, counts[start : start + block])
+        score(masks[part], scores)
+        for combined, row in zip(scores, out, strict=True):
+            counter(combined, counts[: len(part)])
+            row[part] = counts[: len(part)]
 
 
 class _Pool:

@@ -4,37 +4,50 @@ AUC is first counted on float32 keys. Where an anomaly and a normal share a key,
 Average precision, very many rows and very many shared keys take the plain route: sort each class in float64 and merge.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuens.engine.cpu.network import LANES, PADDING, key_of, scan_lanes, sort_lanes
-from gpuens.engine.jit import inline, jit
+from gpuens.engine.jit import aligned, inline, jit, lean
 from gpuens.engine.problem import Problem
 
 _MOST_NETWORK_ROWS = 1 << 16  # sums of positions must fit 32 bits
 _MOST_SHARED_KEYS = 16
-_UNSETTLED = -1
+UNSETTLED = -1
+
+
+class Room(NamedTuple):
+    """The working arrays of `count_by_keys`."""
+
+    keys: np.ndarray
+    labels: np.ndarray
+    found: np.ndarray
+    close: np.ndarray
+    hints: np.ndarray  # per shared key, the row that held it in the last subset
 
 
 class Counter:
-    """Counts rows of combined scores, anomalies first. Each thread needs its own."""
+    """Counts rows of combined scores, anomalies first. Each thread needs its own.
+
+    Its `room` is None if the problem takes the plain route.
+    """
 
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        self._by_keys = problem.metric == "auc" and LANES <= problem.rows <= _MOST_NETWORK_ROWS
-        if self._by_keys:
-            size = LANES << (problem.rows - 1).bit_length()
-            room = np.full(size + LANES, PADDING, np.int32)
-            aligned = -room.ctypes.data % (4 * LANES) // 4
-            self._keys = room[aligned : aligned + size].reshape(-1, LANES)
-            self._labels = (np.arange(problem.rows) < problem.anomalies).astype(np.int32)
+        self._problem, self.room = problem, None
+        if problem.metric == "auc" and LANES <= problem.rows <= _MOST_NETWORK_ROWS:
+            keys = aligned((max(16, 1 << (problem.rows - 1).bit_length()), LANES), np.int32)
+            keys[:] = PADDING
+            labels = (np.arange(problem.rows) < problem.anomalies).astype(np.int32)
+            found, hints = np.empty((3, LANES), np.int32), np.zeros(_MOST_SHARED_KEYS, np.int64)
+            self.room = Room(keys, labels, found, np.empty(problem.rows), hints)
 
     def __call__(self, scores: np.ndarray, counts: np.ndarray) -> None:
         """Fill `counts` from the rows of `scores` (subsets, rows), which it may reorder."""
-        anomalies = self._problem.anomalies
-        if not self._by_keys or len(counts) < LANES:
+        if not self.room or len(counts) < LANES:
             counts[:] = self._by_merging(scores)
-        elif _count_by_keys(scores, self._labels, anomalies, self._keys, counts):
-            unsettled = np.flatnonzero(counts == _UNSETTLED)
+        elif count_by_keys(scores, self._problem.anomalies, self.room, counts):
+            unsettled = np.flatnonzero(counts == UNSETTLED)
             counts[unsettled] = self._by_merging(scores[unsettled])
 
     def _by_merging(self, scores: np.ndarray) -> np.ndarray:
@@ -44,60 +57,70 @@ class Counter:
         return _count_sorted(scores, problem.anomalies, float(problem.precision_unit) * (problem.metric == "ap"))
 
 
-@jit
-def _count_by_keys(scores: np.ndarray, labels: np.ndarray, anomalies: int, keys: np.ndarray, counts: np.ndarray) -> int:
-    """Return how many counts are left `_UNSETTLED`."""
-    found = np.empty((3, LANES), np.int32)
-    close = np.empty(len(labels))
+@lean
+def count_by_keys(scores: np.ndarray, anomalies: int, room: Room, counts: np.ndarray) -> int:
+    """Count at least LANES subsets, and return how many are left `UNSETTLED`."""
     unsettled = 0
     for start in range(0, len(counts), LANES):
         first = min(start, len(counts) - LANES)
-        sort_lanes(keys, scores[first : first + LANES], labels)
-        scan_lanes(keys, len(labels), found)
+        sort_lanes(room.keys, scores[first : first + LANES], room.labels)
+        scan_lanes(room.keys, len(room.labels), room.found)
         for lane in range(start - first, LANES):
-            count = 2 * np.int64(found[0, lane]) - anomalies * (anomalies - 1)
-            if found[2, lane]:
-                excess = _excess(scores[first + lane], anomalies, keys[:, lane], found[1, lane], found[2, lane], close)
-                count = _UNSETTLED if excess < 0 else count - excess
+            count = 2 * np.int64(room.found[0, lane]) - anomalies * (anomalies - 1)
+            if room.found[2, lane]:
+                excess = _excess(scores[first + lane], anomalies, room, np.uint64(lane))
+                count = UNSETTLED if excess < 0 else count - excess
                 unsettled += excess < 0
             counts[first + lane] = count
     return unsettled
 
 
 @inline
-def _excess(scores: np.ndarray, anomalies: int, keys: np.ndarray, first: int, last: int, close: np.ndarray) -> int:
+def _excess(scores: np.ndarray, anomalies: int, room: Room, lane: np.uint64) -> int:
     """Return what was overcounted by letting anomalies win on shared keys; negative if that is too much work."""
-    rows, bits = len(scores), scores.view(np.int64)
+    rows, keys = len(scores), room.keys
     excess = shared = 0
-    for position in range(first, last + 1):
-        if keys[np.uint64(position)] ^ keys[np.uint64(position - 1)] != 1:
+    position, last = np.int64(room.found[1, lane]), room.found[2, lane]
+    while position <= last:
+        key = keys[np.uint64(position - 1), lane]
+        if keys[np.uint64(position), lane] ^ key != 1:
+            position += 1
             continue
-        shared += 1
-        if shared > _MOST_SHARED_KEYS:
+        if shared == _MOST_SHARED_KEYS:
             return -1
-        key = np.int32(keys[position - 1])
-        holders = anomalous = some = missing = 0
+        plain, odd = _run(keys, lane, position - 1, -1, position), _run(keys, lane, position, 1, rows - position)
+        row = room.hints[shared]
+        while key_of(scores[np.uint64(row)]) != key:
+            row = row + 1 if row + 1 < anomalies else 0
+        room.hints[shared], score, equal = row, scores[row], 0
         for row in range(rows):
-            held = -np.int64(key_of(scores[row]) == key)
-            holders -= held
-            anomalous -= held & ((row - anomalies) >> 63)
-            some |= bits[row] & held
-            missing |= ~bits[row] & held
-        pairs = anomalous * (holders - anomalous)
-        if not some & missing:  # the scores are identical
-            excess += pairs
-            continue
-        if pairs > 16 * rows:
+            equal += scores[row] == score
+        if equal == plain + odd:
+            excess += plain * odd
+        elif plain * odd > 16 * rows:
             return -1
-        filled = np.uint64(0)
-        for row in range(rows):
-            close[filled] = scores[row]
-            filled += np.uint64(key_of(scores[row]) == key)
-        normals = close[anomalous:holders]
-        for anomaly in close[:anomalous]:
-            for i in range(len(normals)):
-                excess += np.int64(normals[i] >= anomaly) + np.int64(normals[i] > anomaly)
+        else:
+            filled = np.uint64(0)
+            for row in range(rows):
+                room.close[filled] = scores[row]
+                filled += np.uint64(key_of(scores[row]) == key)
+            normals = room.close[odd : odd + plain]
+            for anomaly in room.close[:odd]:
+                for i in range(plain):
+                    excess += np.int64(normals[i] >= anomaly) + np.int64(normals[i] > anomaly)
+        position, shared = position + odd, shared + 1
     return excess
+
+
+@inline
+def _run(keys: np.ndarray, lane: np.uint64, start: int, direction: int, most: int) -> int:
+    """The number of equal keys from `start` on, by bisection."""
+    key, length = keys[np.uint64(start), lane], 0
+    while most > 1:
+        half = most // 2
+        length += half * (keys[np.uint64(start + direction * (length + half)), lane] == key)
+        most -= half
+    return length + 1
 
 
 @jit

@@ -8,7 +8,7 @@ One table collects these signs per avoided set, over all pairs, and a subset-sum
 
 import numpy as np
 
-from gpuens.engine.jit import ONE, inline, jit
+from gpuens.engine.jit import ONE, inline, lean
 from gpuens.engine.problem import Problem
 from gpuens.procedures.registry import Procedure
 
@@ -36,7 +36,7 @@ def transform_counts(problem: Problem, procedure: Procedure, masks: range, count
         (np.add if sign > 0 else np.subtract)(problem.anomalies * problem.normals, lead, out=part)
 
 
-@jit
+@lean
 def _collect(falling: np.ndarray, leading: np.ndarray, anomalies: int, base: np.uint64, table: np.ndarray) -> None:
     """Add the signs of "the anomaly wins" and subtract those of "the normal wins", for the masks from `base` on."""
     free, width = np.uint64(len(table) - 1), falling.shape[1]
@@ -57,7 +57,7 @@ def _collect(falling: np.ndarray, leading: np.ndarray, anomalies: int, base: np.
                 avoided = without_a | without_b
 
 
-@jit
+@lean
 def _transform(table: np.ndarray) -> None:
     """Replace each entry by the sum over the subsets of its index."""
     block = min(len(table), 1 << _CACHED_BITS)

@@ -4,10 +4,10 @@ A sorting network does the same steps whatever the data, so it vectorises across
 registers, so the steps are generated as LLVM vector code, which LLVM lowers for any processor.
 
 A key is a score rounded to float32, as an order-preserving int32, with the row's label in its lowest bit.
-``keys`` is (rows rounded up to a power of two, LANES), and holds `PADDING` past the last row.
+``keys`` is (rows rounded up to a power of two of at least 16, LANES), and holds `PADDING` past the last row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,19 @@ LANES = 8
 PADDING = np.iinfo(np.int32).max
 
 _INTS = ir.VectorType(ir.IntType(32), LANES)
-_SORT = (
-    *((0, 2), (1, 3), (4, 6), (5, 7), (0, 4), (1, 5), (2, 6), (3, 7), (0, 1), (2, 3)),
-    *((4, 5), (6, 7), (2, 4), (3, 5), (1, 4), (3, 6), (1, 2), (3, 4), (5, 6)),
-)
-_CLEAN_HALVES = tuple((i, i + step) for step in (2, 1) for i in range(8) if not i & step)
-_CLEAN = (*((i, i + 4) for i in range(4)), *_CLEAN_HALVES)
-_MERGE = (*((i, 7 - i) for i in range(4)), *_CLEAN_HALVES)
+
+
+def _odd_even_sort(size: int) -> Iterator[tuple[int, int]]:
+    """Batcher's network."""
+    for run in (1 << bit for bit in range(size.bit_length() - 1)):
+        for step in (run >> bit for bit in range(run.bit_length())):
+            for i in range(step % run, size - step):
+                if (i - step % run) // step % 2 == 0 and i // (2 * run) == (i + step) // (2 * run):
+                    yield i, i + step
+
+
+def _halving(size: int, *steps: int) -> list[tuple[int, int]]:
+    return [(i, i + step) for step in steps for i in range(size) if not i & step]
 
 
 def _all(value: int) -> ir.Constant:
@@ -83,13 +89,15 @@ def _load_tile(typing: Any, keys: Any, scores: Any, labels: Any, stride: Any, ro
     return types.void(keys, scores, labels, types.int64, types.int64), generate
 
 
-def _network(exchanges: Sequence[tuple[int, int]]) -> Any:
-    """Make step(keys, low, high, stride), which works in registers on four rows from `low` and four from `high`."""
+def _network(size: int, exchanges: Sequence[tuple[int, int]]) -> Any:
+    """Make step(keys, low, high, stride), which works in registers on `size` rows, half from `low` and half from `high`."""
 
     def step(typing: Any, keys: Any, low: Any, high: Any, stride: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
             array, low, high, stride = values
-            rows = [builder.add(start, builder.mul(stride, low.type(i))) for start in (low, high) for i in range(4)]
+            rows = [
+                builder.add(start, builder.mul(stride, low.type(i))) for start in (low, high) for i in range(size // 2)
+            ]
             at = [_address(context, builder, signature.args[0], array, builder.mul(r, low.type(LANES))) for r in rows]
             held = [builder.load(address, align=4) for address in at]
             for i, j in exchanges:
@@ -104,7 +112,11 @@ def _network(exchanges: Sequence[tuple[int, int]]) -> Any:
     return intrinsic(step)
 
 
-_sort_eight, _clean_eight, _merge_eight = _network(_SORT), _network(_CLEAN), _network(_MERGE)
+_sort_16 = _network(16, list(_odd_even_sort(16)))
+_merge_8 = _network(8, [*((i, 7 - i) for i in range(4)), *_halving(8, 2, 1)])
+_clean_4, _clean_8, _clean_16 = (
+    _network(size, _halving(size, *(s for s in (8, 4, 2, 1) if s < size))) for size in (4, 8, 16)
+)
 
 
 @inline
@@ -113,21 +125,31 @@ def sort_lanes(keys: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> None
     rows = len(labels)
     for row in range(0, rows, 8):
         _load_tile(keys, scores, labels, rows, min(row, rows - 8))
-    for row in range(0, rows, 8):
-        _sort_eight(keys, row, row + 4, 1)
-    size = 16
+    for row in range(0, rows, 16):
+        _sort_16(keys, row, row + 8, 1)
+    size = 32
     while size < 2 * rows:
         for start in range(0, rows - size // 2, size):
-            stride, stop = size // 8, min(start + size, rows)
-            for i in range(stride):
-                _merge_eight(keys, start + i, start + size // 2 + stride - 1 - i, stride)
-            while stride > 1:
-                stride = max(stride // 8, 1)
-                part = start
-                while part + stride < stop:
-                    for row in range(part, part + stride):
-                        _clean_eight(keys, row, row + 4 * stride, stride)
-                    part += 8 * stride
+            part, stop = size // 8, min(start + size, rows)
+            for i in range(part):
+                _merge_8(keys, start + i, start + size // 2 + part - 1 - i, part)
+            while part > 16:
+                stride = part // 8
+                first = start
+                while first + stride < stop:
+                    for row in range(first, first + stride):
+                        _clean_8(keys, row, row + 4 * stride, stride)
+                    first += part
+                part = stride
+            row = start
+            while row < stop:
+                if part == 16:
+                    _clean_16(keys, row, row + 8, 1)
+                elif part == 8:
+                    _clean_8(keys, row, row + 4, 1)
+                else:
+                    _clean_4(keys, row, row + 2, 1)
+                row += part
         size *= 2
 
 

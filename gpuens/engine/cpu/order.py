@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuens.engine.cpu.rows import Rows, Score
 from gpuens.engine.cpu.sums import SubsetSums
-from gpuens.engine.jit import ONE, jit, lowest_bit, popcount
+from gpuens.engine.jit import ONE, lean, lowest_bit, popcount
 from gpuens.procedures.registry import Procedure
 
 
@@ -25,13 +25,13 @@ def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
     positions = SubsetSums(places, rows.group_bits)
 
     def score(masks: np.ndarray, out: np.ndarray) -> None:
-        positions(masks, out[0].view(np.uint64))
+        positions(masks, out.view(np.uint64))
         _pick(ordered, procedure.combiner == "median", masks, out[0])
 
     return score
 
 
-@jit
+@lean
 def _pick(ordered: np.ndarray, middle: bool, masks: np.ndarray, out: np.ndarray) -> None:
     """Replace each set of positions in `out` by the sum of its middle two values, or twice its first."""
     for subset, mask in enumerate(masks):

@@ -8,7 +8,7 @@ from gpuens.engine.cpu.affinity import affinity_weights
 from gpuens.engine.cpu.greedy import greedy_weights
 from gpuens.engine.cpu.irt import irt_weights
 from gpuens.engine.cpu.rows import Rows, Score
-from gpuens.engine.jit import fma, jit
+from gpuens.engine.jit import fma, lean
 from gpuens.procedures.registry import Procedure
 from gpuens.procedures.statistics import Statistics
 
@@ -26,7 +26,7 @@ def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
     return lambda masks, out: weighted_sums(values, learn(masks), out[0])
 
 
-@jit
+@lean
 def weighted_sums(values: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     for subset, scores in enumerate(out):
         scores[:] = 0
