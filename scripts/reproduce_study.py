@@ -99,17 +99,21 @@ def pooled_contributions(analysis: Analysis) -> pd.Series:
 
 
 def agreement(ours: pd.DataFrame) -> pd.DataFrame:
-    """Return, for each measure, how well the procedures' figures match those of the paper that could be read."""
-    rows = {
-        measure: {
-            "procedures": len(both := pd.concat([ours[measure], theirs], axis=1, keys=["ours", "paper"]).dropna()),
-            "Spearman": f"{both.corr('spearman').iloc[0, 1]:.3f}",
-            "mean absolute difference": f"{(both['ours'] - both['paper']).abs().mean():.4f}",
-            "mean difference": f"{(both['ours'] - both['paper']).mean():+z.4f}",
-        }
-        for measure, theirs in PAPER.items()
+    """Return how well some groups of procedures match the paper's figures, as far as those could be read."""
+    closed = list(gpuens.PROCEDURES[:40])
+    groups = {
+        "all 50": list(gpuens.PROCEDURES),
+        "the 40 closed-form ones": closed,
+        "those 40 without `simple`": [name for name in closed if not name.endswith("simple")],
     }
-    return pd.DataFrame(rows).T.rename_axis("measure")
+    rows = {}
+    for group, names in groups.items():
+        a, b = ours.loc[names, PAPER.columns], PAPER.loc[names]
+        rows[group] = {f"Spearman, {m}": f"{a[m].corr(b[m], 'spearman'):.3f}" for m in ("auc", "ge_mean", "derr_mean")}
+        rows[group] |= {
+            f"mean absolute difference, {m}": f"{(a - b)[m].abs().mean():.4f}" for m in ("auc", "dauc_mean")
+        }
+    return pd.DataFrame(rows).T.rename_axis("procedures")
 
 
 def beside_paper(ours: pd.DataFrame) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import ThreadpoolController
 
 RESAMPLES = 4000
 FEWEST_DATASETS = 5
@@ -13,6 +14,7 @@ class Bootstrap:
 
     def __init__(self, weights: pd.Series, seed: int) -> None:
         self._names, self._weights = weights.index, weights.to_numpy(float)
+        self._threads = ThreadpoolController()
         shares = np.full(len(weights), 1 / len(weights))
         self._resampled = np.random.default_rng(seed).multinomial(len(weights), shares, RESAMPLES) * self._weights
 
@@ -47,6 +49,7 @@ class Bootstrap:
         return pd.DataFrame(columns, keys.set_names(index.names))
 
     def _interval(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):  # a resample may miss every data set that has the key
+        # The products are too small for threads to pay. A resample may miss every data set that has a key.
+        with self._threads.limit(limits=1), np.errstate(invalid="ignore"):
             means = (np.nan_to_num(values) @ self._resampled.T) / (~np.isnan(values) @ self._resampled.T)
-        return np.nanquantile(means, [0.025, 0.975], axis=1)
+        return (np.nanquantile if np.isnan(means).any() else np.quantile)(means, [0.025, 0.975], axis=1)

@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuens.analysis.answers import Analysis, Unsupported
 from gpuens.analysis.bootstrap import RESAMPLES
+from gpuens.analysis.figures import MOST_DETECTORS
 from gpuens.study.study import Study
 
 _BEST_SHOWN = 3
@@ -39,13 +40,15 @@ def datasets(analysis: Analysis, procedure: str) -> list[dict[str, Any]]:
 def left_out(study: Study) -> list[tuple[str, str, list[str]]]:
     """Return what is missing from the averages, why, and from which data sets."""
     places: dict[tuple[str, str], list[str]] = {}
+    pool = dict.fromkeys(name for dataset in study.datasets for name in dataset.names)
     for dataset in study.datasets:
         if not dataset.subsets.population:
             reason = f"it has fewer than {study.settings.min_size} usable detectors"
             places.setdefault(("the data set", reason), []).append(dataset.name)
         elif not dataset.complete:
             places.setdefault(("the data set", "its sweep is not finished"), []).append(dataset.name)
-        for what in dataset.left_out.items():
+        absent = [name for name in pool if name not in dataset.names] if len(pool) <= MOST_DETECTORS else []
+        for what in (dict.fromkeys(absent, "it is not in the score matrix") | dataset.left_out).items():
             places.setdefault(what, []).append(dataset.name)
     rows = [("the input", reason, [name]) for name, reason in study.failed.items()]
     return rows + [(*what, names) for what, names in sorted(places.items(), key=lambda item: -len(item[1]))]

@@ -107,7 +107,7 @@ def _certainty(analysis: Analysis, procedure: str) -> str:
         return f"{text} Friedman's test finds no difference between the procedures (p = {test.friedman:.2f})."
     if not (alike := [name for name in others if not test.differ.loc[first, name]]):
         return f"{text} It differs from every other procedure at the 5% level."
-    return f"{text} At the 5% level it cannot be told apart from {listing(alike, 8)}."
+    return f"{text} At the 5% level it cannot be told apart from {listing(alike)}."
 
 
 def _singles(analysis: Analysis, procedure: str) -> str:
@@ -134,7 +134,7 @@ def _detectors(analysis: Analysis, procedure: str) -> str:
     ]
     text = f"Under {procedure}{among}, {', and '.join(parts)}."
     for label, names in (("help", frame.index[frame["low"] > 0]), ("hurt", frame.index[frame["high"] < 0][::-1])):
-        text += f" These clearly {label}: {listing(names, 8)}." * bool(len(names))
+        text += f" These clearly {label}: {listing(names)}." * bool(len(names))
     return text
 
 
@@ -154,7 +154,7 @@ def _size(analysis: Analysis, procedure: str) -> str:
     if curve.max() - curve.iloc[-1] >= _FLAT:
         return f"{text} It peaks at {curve.max():.3f} with {curve.idxmax()}."
     enough = curve.index[curve - start >= 0.9 * (curve.max() - start)][0]
-    return text + f" Nine tenths of that gain are there with {enough}." * bool(enough < last)
+    return text + f" Size {enough} has nine tenths of that gain." * bool(enough < last)
 
 
 def _best(analysis: Analysis, procedure: str) -> str:

@@ -41,7 +41,13 @@ def test_the_page_is_whole_and_self_contained(tmp_path):
     assert choices == {"members dataset": True, "members subset": False, "pool dataset": True, "pool subset": True}
     for baseline, weighting in map(str.split, choices):
         assert all(f"{value:+z.4f}" in page.text for value in study.table(baseline, weighting)["dauc_best"])
-    for fact in ("fewer than 5 usable", broken.left_out["flat"], "damaged.npz", study["set3"].digest):
+    for fact in (
+        "fewer than 5 usable",
+        "not in the score matrix",
+        broken.left_out["flat"],
+        "damaged.npz",
+        study["set3"].digest,
+    ):
         assert fact in page.text
 
 

@@ -9,7 +9,9 @@ from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
 import gpuens
+from gpuens.procedures import registry
 from tests.analysis.studies import sweep
+from tests.matrices import make_matrix
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 reproduction = runpy.run_path(str(SCRIPTS / "reproduce_study.py"))
@@ -48,7 +50,7 @@ def test_reproduction_from_scores_is_sampled_on_a_cpu_and_judges_the_claims(tmp_
     table = pd.read_csv(tmp_path / "table1.csv", index_col="procedure")
     np.testing.assert_allclose(table["dauc_mean"], gpuens.load_study(tmp_path / "study.h5").table("pool")["dauc_mean"])
     assert table.loc["max:minmax", "auc_paper"] == 0.766
-    assert f"| auc | 49 | {spearmanr(table['auc'], table['auc_paper'], nan_policy='omit')[0]:.3f} |" in result.stdout
+    assert f"| all 50 | {spearmanr(table['auc'], table['auc_paper'], nan_policy='omit')[0]:.3f} |" in result.stdout
     assert "already exists" in CliRunner().invoke(reproduction["main"], list(map(str, line))).stderr
 
 
@@ -57,6 +59,21 @@ def test_reproduction_refuses_a_study_of_other_procedures(tmp_path):
     result = CliRunner().invoke(reproduction["main"], ["-o", str(tmp_path), "--study", str(tmp_path / "s.h5")])
     assert result.exit_code == 1
     assert "the paper's 50 procedures" in result.stderr
+
+
+def test_the_sign_flip_spares_the_first_two_procedures_and_needs_a_negative_mean(monkeypatch):
+    monkeypatch.setattr(registry, "_normalisers", dict(registry._normalisers))
+    changes = runpy.run_path(str(SCRIPTS / "paper_sign_flip.py"))["changes"]
+    m = make_matrix(width=5)
+    for shift, share in ((1e6, 0), (-1e6, 1)):
+        matrix = gpuens.ScoreMatrix(m.scores + shift, m.labels, m.reference + shift)
+        flipped, change = changes(matrix, np.array([0.5]), 0)
+        auc = gpuens.evaluate(matrix, ["mean:zscore"], [31], backend="cpu").item()
+        assert flipped == share
+        expected = [0, 0, 0, share * (1 - 2 * auc)]
+        assert change.loc[["max:minmax", "max:zscore", "knn:1", "mean:zscore"], "auc"].tolist() == pytest.approx(
+            expected
+        )
 
 
 def test_figure_1_draws_the_mean_that_a_sweep_evaluates(tmp_path):
