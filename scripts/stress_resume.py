@@ -23,6 +23,7 @@ from gpuens.study.comparing import differences
 from gpuens.study.devices import local_cluster
 
 PROCEDURES = "mean:zscore,mean:minmax,max:zscore"
+OPTIONS: dict[str, Any] = {"procedures": PROCEDURES, "backend": "cpu"}  # a card would finish before any kill
 CHECKPOINT_SECONDS = 0.05  # so short that many kills land inside a write
 
 
@@ -38,7 +39,7 @@ def write_matrices(folder: Path, rows: int, rng: np.random.Generator) -> Path:
 def start(scores: Path, output: Path, keep: bool) -> subprocess.Popen:
     """Start the command, and return once it has planned its work or ended."""
     command = [sys.executable, "-m", "gpuens", "sweep", str(scores), "-o", str(output), "-p", PROCEDURES]
-    options = ["--checkpoint", str(CHECKPOINT_SECONDS), "--jobs", "1"] + ["--keep-auc"] * keep
+    options = ["--checkpoint", str(CHECKPOINT_SECONDS), "--backend", "cpu", "--jobs", "1"] + ["--keep-auc"] * keep
     process = subprocess.Popen(command + options, stderr=subprocess.PIPE, text=True)
     assert process.stderr
     next((line for line in process.stderr if line.startswith("Backend")), None)
@@ -56,7 +57,8 @@ def require(condition: object, message: object) -> None:
 
 def stop_sweeps(scores: Path, stops: list[signal.Signals], rng: np.random.Generator) -> None:
     """Send each signal at a random moment, restarting the command until its study is complete, then beginning anew."""
-    expected = {keep: gpuens.sweep(scores, procedures=PROCEDURES, keep_auc=keep) for keep in (False, True)}
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's children would ignore it
+    expected = {keep: gpuens.sweep(scores, keep_auc=keep, **OPTIONS) for keep in (False, True)}
     timed, began = start(scores, scores.parent / "timed.h5", keep=False), time.monotonic()
     require(timed.wait() == 0, timed.communicate()[1])
     longest = time.monotonic() - began
@@ -69,35 +71,33 @@ def stop_sweeps(scores: Path, stops: list[signal.Signals], rng: np.random.Genera
             except subprocess.TimeoutExpired:
                 process.send_signal(stops[-1])
             errors = process.communicate()[1]
-            require("Traceback" not in errors, errors)
-            if process.returncode == 0:
+            if "is complete" in errors:
                 break
+            require("Traceback" not in errors, errors)
             require(stops and process.returncode in (-stops[-1], 128 + stops[-1]), errors)
             require((now := evaluated(output)) >= before, "saved work was lost")
             sent, before = sent + 1, now
             stops.pop()
-            if output.exists() and gpuens.load_study(output).complete:
-                require(start(scores, output, keep).wait() == 0, "the last run failed")
-                break
         require(not (found := differences(gpuens.load_study(output), expected[keep])), found)
         require(not (left := [*scores.parent.glob("*.checkpoints-*"), *scores.parent.glob(".*.tmp*")]), left)
         print(f"study {number}: stopped {sent} times, equal to the undisturbed one", flush=True)
         if not stops:
             return
+        longest *= 1 if sent else 0.5
 
 
 def kill_worker(scores: Path, client: Any) -> None:
     """Kill one of the client's local workers once a sweep has saved some work, but not all."""
     output, victim = scores.parent / "cluster.h5", next(iter(client.run(lambda: psutil.Process().pid).values()))
     with ThreadPoolExecutor(1) as thread:
-        options = {"procedures": PROCEDURES, "scheduler": client, "checkpoint": CHECKPOINT_SECONDS}
+        options = OPTIONS | {"scheduler": client, "checkpoint": CHECKPOINT_SECONDS}
         sweeping = thread.submit(gpuens.sweep, scores, output, **options)
         while not (sweeping.done() or evaluated(output)):
             time.sleep(CHECKPOINT_SECONDS)
         psutil.Process(victim).kill()
         in_time, study = not gpuens.load_study(output).complete, sweeping.result()
     require(in_time, "the sweep ended before the kill; raise --rows")
-    require(not (found := differences(study, gpuens.sweep(scores, procedures=PROCEDURES))), found)
+    require(not (found := differences(study, gpuens.sweep(scores, **OPTIONS))), found)
     print("cluster: a worker was killed, and the study equals the undisturbed one", flush=True)
 
 

@@ -1,5 +1,6 @@
 """`gpuens.sweep`."""
 
+import logging
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -74,8 +75,18 @@ def sweep(matrices: Sources, output: PathLike | None = None, **options: Any) -> 
     reading : dict, optional
         Options for `gpuens.load_scores`.
     """
+    if not isinstance(output, str | os.PathLike | None) or _names_procedures(output):
+        raise InputError(f"The second argument is the output file, not {output!r}. Name procedures with procedures=.")
     study = Sweep(matrices, output, **options).run()
     return study if output is None else store.load_study(output)
+
+
+def _names_procedures(output: PathLike | None) -> bool:
+    """Catch ``sweep(matrix, "mean:*")``, written after the pattern of `gpuens.evaluate`."""
+    try:
+        return isinstance(output, str) and bool(resolve(output))
+    except InputError:
+        return False
 
 
 @dataclass
@@ -146,7 +157,7 @@ class Sweep:
         planner = Planner(sources, procedures, asked, self.min_size is not None, shard, self.reading)
         plan = planner.plan(earlier, self.overwrite)
         runner = stack.enter_context(self._runner(procedures))
-        log.info(runner.announcement)
+        log.log(logging.WARNING if self.backend == "auto" else logging.INFO, runner.announcement)
         return plan, procedures, runner
 
     def _settings(self, procedures: Sequence[Procedure], plugins: Sequence[PathLike]) -> Settings:

@@ -65,6 +65,12 @@ def test_what_is_not_a_matrix_is_refused(matrices):
         sweep(matrices)
 
 
+@pytest.mark.parametrize("procedures", ["mean:*", ["irt"]])
+def test_procedures_are_not_taken_for_the_output(procedures):
+    with pytest.raises(gpuens.InputError, match="second argument is the output"):
+        gpuens.sweep(matrix(), procedures)
+
+
 def test_too_much_work_is_refused_at_once(tmp_path):
     with pytest.raises(gpuens.InputError, match=r"limit is 2\^36.*--sample.*--max-size"):
         sweep(matrix(40))
