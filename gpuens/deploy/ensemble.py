@@ -24,6 +24,7 @@ from gpuens.files import PathLike
 from gpuens.model_file import ModelFile
 
 _FEWEST_ROWS = 6  # fewer leave a reference of one row, which has no spread
+_ORDINARY = 1e100
 
 
 class Ensemble(BaseDetector):
@@ -108,11 +109,16 @@ class Ensemble(BaseDetector):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return each row's score; higher is more anomalous. A DataFrame's columns are matched by name."""
-        return self._predict(X, shares=False)["score"].to_numpy(copy=True)
+        model = self._model()
+        self._check_width(X)
+        if (rows := _ready_rows(X, model.preparation)) is None:
+            return predict(model, X)["score"].to_numpy(copy=True)
+        return model.combine(model.scores_of_rows(rows))
 
     def shares(self, X: Any) -> pd.DataFrame:
         """Return each member's share in raising each row's score."""
-        return self._predict(X, shares=True).iloc[:, 2:].set_axis(list(self.members_), axis=1)
+        self._check_width(X)
+        return predict(self._model(), X, shares=True).iloc[:, 2:].set_axis(list(self.members_), axis=1)
 
     def recipe(self) -> dict[str, Any]:
         """Return how the members' scores are combined, ready for JSON."""
@@ -152,12 +158,10 @@ class Ensemble(BaseDetector):
         model = self.model_
         return Model(model.preparation, model.combiner, float(self.threshold_), model.members)
 
-    def _predict(self, X: Any, shares: bool) -> pd.DataFrame:
-        model, shape = self._model(), getattr(X, "shape", None) or np.shape(X)
-        width = getattr(self, "n_features_in_", None)
+    def _check_width(self, X: Any) -> None:
+        shape, width = np.shape(X), getattr(self, "n_features_in_", None)
         if width and not isinstance(X, pd.DataFrame) and len(shape) == 2 and shape[1] != width:
             raise InputError(f"X has {shape[1]} features, but Ensemble is expecting {width} features as input.")
-        return predict(model, X, shares=shares)
 
     def _seed(self) -> int:
         seed = np.random.default_rng().integers(2**32) if self.random_state is None else self.random_state
@@ -166,9 +170,21 @@ class Ensemble(BaseDetector):
         return int(seed)
 
 
+def _ready_rows(X: Any, preparation: Preparation) -> np.ndarray | None:
+    """Scale ordinary numbers in the fitted order directly: the reader costs more than a quick detector does."""
+    if isinstance(X, pd.DataFrame):
+        X = X.to_numpy() if X.columns.tolist() == preparation.columns else None
+    if not (isinstance(X, np.ndarray) and X.dtype.kind in "iuf" and X.size and not preparation.categories):
+        return None
+    if X.shape[1:] != preparation.centre.shape or not -_ORDINARY < float(X.min()) <= float(X.max()) < _ORDINARY:
+        return None
+    rows = np.subtract(np.asarray(X), preparation.centre, order="C", dtype=np.float64)
+    return np.divide(rows, preparation.scale, out=rows)
+
+
 def _features(X: Any) -> pd.DataFrame:
     """Type every column as the reader does."""
-    if len(shape := getattr(X, "shape", None) or np.shape(X)) != 2 or shape[0] < _FEWEST_ROWS or not shape[1]:
+    if len(shape := np.shape(X)) != 2 or shape[0] < _FEWEST_ROWS or not shape[1]:
         raise InputError(f"X must be at least {_FEWEST_ROWS} rows × features, but its shape is {shape}.")
     names, text = default_names(shape[1]), []
     if isinstance(X, pd.DataFrame):

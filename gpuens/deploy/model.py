@@ -59,7 +59,10 @@ class Model:
 
     def member_scores(self, features: "pd.DataFrame") -> np.ndarray:
         """Return (rows, members) for rows from `read_chunks`."""
-        rows = self.preparation.transform(features)
+        return self.scores_of_rows(self.preparation.transform(features))
+
+    def scores_of_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Return (rows, members) for prepared rows."""
         values = rows if self.members is None else self.members.scores(rows)
         self.combiner.warn_of_gaps(values)
         return values

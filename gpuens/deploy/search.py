@@ -1,7 +1,7 @@
 """The search among plain subsets: exhaustive where a fixed amount of work allows, a beam search otherwise.
 
-Work is counted, never timed, so a search ends alike on every machine and backend. Its unit is one row of one subset
-under ``mean``.
+Work is counted, never timed, so a search ends alike on every machine and backend. Its unit is about one row of one
+subset under ``mean``.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,12 +16,13 @@ from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Masks, as_array
 from gpuens.procedures.registry import Procedure
 
-WORK = 4e9
+WORK = 1.2e10
 
 _SUBSETS_PER_BLOCK = 1 << 21
 _WIDEST_BEAM = 1 << 14
 _MOST_LISTED_SUBSETS = 1 << 21
 _SHORTEST_SECONDS = 1e-3
+_BOOKKEEPING = 60  # the work of ranking a subset, whatever its rows
 
 
 class Candidate(NamedTuple):
@@ -65,10 +66,10 @@ class Search:
         forced = int(self._forced).bit_count()
         free, levels = problem.width - forced, min(self._limits.max_size, problem.width) - forced
         allowed, everything = sum(comb(free, size) for size in range(levels + 1)), 1 << problem.width
-        in_order = everything * each
+        in_order = everything * (_BOOKKEEPING + each / 4 if procedure.family == "sum" else each)  # they share sums
         if procedure.family == "extreme":  # the engine's transform needs no pass over the rows per subset
             pairs = problem.anomalies * problem.normals * problem.width
-            in_order = min(in_order, everything * (20 + pairs / min(everything, _SUBSETS_PER_BLOCK)))
+            in_order = min(in_order, everything * (_BOOKKEEPING + pairs / min(everything, _SUBSETS_PER_BLOCK)))
         listable = allowed <= _MOST_LISTED_SUBSETS
         if in_order <= (min(work, 2 * allowed * each) if listable else work):
             for start in range(0, everything, _SUBSETS_PER_BLOCK):
@@ -126,17 +127,16 @@ class Search:
 
     def _work_per_subset(self, procedure: Procedure) -> float:
         rows, width = self._problem.rows + 50, self._problem.width
-        return {
-            "sum": rows,
-            "extreme": 1.5 * rows,
-            "median": 2 * rows,
-            "grouped": rows * (1 + width / 8),
-            "weighted": 2 * rows + 20 * width**2,
-            "gaussian": rows * (2 + width**2 / 50),
-            "knn": rows * (self._problem.reference_rows + 100) / 2,
-            "iforest": 300 * rows + 1e5,
+        counting = rows * (1 + rows / 3000) * (1 + width / 64)
+        scoring = {
+            "grouped": rows * width / 8,
+            "weighted": 10 * width**2,
+            "gaussian": rows * width**2 / 50,
+            "knn": rows * (self._problem.reference_rows + 100) * (1 + width / 16),
+            "iforest": 500 * rows + 1e5,
             "custom": 1e7 if procedure.name == "exemplar" else 1e4 + 2 * rows * width,
-        }[procedure.family]
+        }
+        return _BOOKKEEPING + counting + scoring.get(procedure.family, 0)
 
 
 def _byte_sums(values: Sequence[float]) -> np.ndarray:

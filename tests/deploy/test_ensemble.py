@@ -64,6 +64,7 @@ def test_it_keeps_pyods_contract():
         np.testing.assert_allclose(ensemble.predict_proba(NEW, method).sum(axis=1), 1)
     for copy in (clone(ensemble).fit(X), pickle.loads(pickle.dumps(ensemble))):
         np.testing.assert_array_equal(copy.decision_function(NEW), scores)
+    np.testing.assert_array_equal(gpuens.predict(ensemble, NEW)["score"], scores)
     pipeline = make_pipeline(StandardScaler(), clone(ensemble)).fit(X)
     np.testing.assert_allclose(pipeline.decision_function(NEW), scores, atol=1e-6)
     with pytest.raises(ValueError, match="5 features, but Ensemble is expecting 4"):
