@@ -14,15 +14,14 @@ import tempfile
 import time
 from pathlib import Path
 
-import hardware
-
 import gpuens
+from gpuens import environment
 
 
-def timed(label: str, folder: str, *words: str, **environment: str) -> None:
+def timed(label: str, folder: str, *words: str, **variables: str) -> None:
     start = time.perf_counter()
     line = [sys.executable, "-m", "gpuens", *words, "-q"]
-    process = subprocess.Popen(line, cwd=folder, env=os.environ | environment, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(line, cwd=folder, env=os.environ | variables, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{label} failed")
@@ -36,10 +35,10 @@ def main() -> None:
     parser.add_argument("study", type=Path)
     parser.add_argument("--demo", action="store_true", help="time the demo too")
     arguments = parser.parse_args()
-    print(hardware.summary())
+    print(environment.summary())
     path = str(arguments.study.resolve())
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, "-m", "gpuens", "report", path, "-qo", "check.html"], cwd=folder, check=True)
+        gpuens.report(path, Path(folder, "check.html"))
         study, page = gpuens.load_study(path), Path(folder, "check.html").read_text("utf-8")
         if not all(f">{value:.4f}<" in page for value in study.table()[study.metric]):
             sys.exit("The report's Table I is not the study's.")
