@@ -18,7 +18,8 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import gpuens
-from benchmarks import baselines, hardware
+from benchmarks import baselines
+from gpuens import environment
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import Problem
 from gpuens.procedures.registry import Procedure, resolve
@@ -137,9 +138,7 @@ def scaling(matrix: gpuens.ScoreMatrix) -> Iterator[Row]:
 @click.option("--corpus", type=click.Path(exists=True, path_type=Path), help="Also time the command on this folder.")
 @click.option("--budget", default=1.0, help="About how many seconds one timing takes.")
 @click.option("--json", "record", type=click.File("x", lazy=True), help="Write the results and the hardware here.")
-def main(
-    paths: tuple[str, ...], backend: str, corpus: Path | None, budget: float, record: TextIO | None
-) -> None:
+def main(paths: tuple[str, ...], backend: str, corpus: Path | None, budget: float, record: TextIO | None) -> None:
     """Time gpuens on score matrices; by default on three synthetic ones. CPU times are for one core."""
     matrices = [gpuens.load_scores(path) for path in paths]
     for name, (half, reference) in {} if paths else SHAPES.items():
@@ -158,7 +157,7 @@ def main(
     totals += whole_sweeps(engine.name, matrices, corpus)
 
     click.echo(
-        f"{engine.description}; {hardware.summary()}\nMicroseconds per subset, for all of a family's procedures:"
+        f"{engine.description}; {environment.summary()}\nMicroseconds per subset, for all of a family's procedures:"
     )
     for rows in (families, totals):
         click.echo(
@@ -167,7 +166,7 @@ def main(
     if record:
         results = {"families": json.loads(pd.DataFrame(families).to_json(orient="records")), "totals": totals}
         json.dump(
-            {"format_version": 1, "device": engine.description, **hardware.describe(), **results}, record, indent=1
+            {"format_version": 1, "device": engine.description, **environment.describe(), **results}, record, indent=1
         )
 
 

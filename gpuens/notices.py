@@ -7,6 +7,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 log = logging.getLogger("gpuens")
 
@@ -32,6 +33,7 @@ def progress(label: str, total: float) -> Iterator[Callable[[float], object]]:
     """
     from tqdm import tqdm
 
+    where: dict[str, Any]
     if sys.stderr.isatty():
         bar, where = "|{bar}|", {"leave": False}
     else:

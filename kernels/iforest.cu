@@ -43,6 +43,7 @@ struct Column {
 
     INLINE float value(int rank) const { return __uint_as_float(cells[DEPTH * WORDS + rank]); }
 
+    // From the top bit of the ranks down, keep the rows that have the wanted bit, if any has.
     INLINE void extremes(const Rows& rows, float& low, float& high) const {
         Rows for_low = rows, for_high = rows;
         int lowest = 0, highest = 0;

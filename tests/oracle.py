@@ -16,7 +16,7 @@ def normalise(name, x, reference):
         mean, magnitude = np.abs(reference.mean(axis=0)), np.abs(reference).mean(axis=0)
         return x / np.where(mean > 1e-12 * magnitude, mean, magnitude)
     if name == "rank":
-        return ((reference < x[:, None]).mean(axis=1) + (reference <= x[:, None]).mean(axis=1)) / 2
+        return (1 + np.sign(x[:, None] - reference)).sum(axis=1) / (2 * len(reference))
     z = (x - reference.mean(axis=0)) / reference.std(axis=0)
     return z if name == "zscore" else z.clip(-int(name[-1]), int(name[-1]))
 

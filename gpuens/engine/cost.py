@@ -10,13 +10,13 @@ from gpuens.procedures.registry import Procedure
 
 # Nanoseconds per step (see `_steps`) on one 2021 server core, and on an H100.
 _NANOSECONDS = {
-    "cpu": {"sum": 0.25, "extreme": 0.5, "median": 0.5, "grouped": 1, "weighted": 1, "gaussian": 0.2, "knn": 1.2,
-            "iforest": 0.8, "custom": 1},
-    "cuda": {"sum": 5e-4, "extreme": 7e-4, "median": 9e-4, "grouped": 2e-3, "weighted": 2e-3, "gaussian": 4e-4,
-             "knn": 2e-3, "iforest": 6e-4},
+    "cpu": {"sum": 0.25, "extreme": 0.5, "median": 0.5, "grouped": 1, "weighted": 0.6, "gaussian": 0.13, "knn": 1.7,
+            "iforest": 0.9, "custom": 1},
+    "cuda": {"sum": 5e-4, "extreme": 6e-4, "median": 8e-4, "grouped": 2e-3, "weighted": 2e-3, "gaussian": 4e-4,
+             "knn": 3e-3, "iforest": 9e-4},
 }  # fmt: skip
 _EXACT_SORT_FACTOR = 4  # average precision sorts float64 scores
-_ZETA_NANOSECONDS_PER_PAIR_STEP = 2
+_ZETA_NANOSECONDS_PER_PAIR_STEP = 10
 _ZETA_NANOSECONDS_PER_SUBSET = 30
 
 

@@ -57,6 +57,8 @@ class Engine:
     def __init__(self, backend: str = "auto", jobs: int | None = None, memory: float | None = None) -> None:
         if backend not in BACKENDS:
             raise InputError(f"Unknown backend {backend!r}. Choose from {', '.join(BACKENDS)}.")
+        if memory is not None and not memory > 0:
+            raise InputError(f"The device memory must be over 0 GB, not {memory}.")
         self._cpu = CpuBackend(jobs)
         self._main: Backend = self._cpu
         self._strict = backend == "cuda"
@@ -68,7 +70,7 @@ class Engine:
                 self._main = CudaBackend(self._cpu, memory)
             except BackendError as error:
                 if self._strict:
-                    raise
+                    raise BackendError(f"The cuda backend is unavailable. {error}") from error
                 why = f" {error}"
         self.name, self.description = self._main.name, self._main.description
         self.announcement = f"Backend: {self.name} ({self.description}).{why}"

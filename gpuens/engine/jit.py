@@ -4,21 +4,34 @@ There is no fast-math: every operation rounds as written, which is what makes th
 """
 
 import math
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 from numpy.typing import DTypeLike
 
 ONE = np.uint64(1)
+intrinsic: Any = extending.intrinsic  # its own annotation counts the typing context as an argument
+
+# Numba's cache notices edits only to a function's own file, not to the helpers and constants compiled into it.
+_HERE = Path(__file__).parent
+_COMPILED_IN = [
+    *sorted(_HERE.glob("cpu/*.py")),
+    _HERE / "jit.py",
+    _HERE / "summary.py",
+    _HERE.parent / "procedures/forest.py",
+]
+_SOURCES = f"{zlib.crc32(b''.join(path.read_bytes() for path in _COMPILED_IN)):08x}"
 
 
 def jit(function: Callable[..., Any], **options: bool) -> Any:
     """Compile without the GIL, with the disk cache on if any folder for it is writable."""
+    function.__qualname__ += f"_{_SOURCES}"  # part of the cache file's name
     try:
         return numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
     except RuntimeError:
@@ -40,6 +53,18 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.empty(size + 64, np.uint8)
     return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def vector_at(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: ir.VectorType) -> Any:
+    """For intrinsics: the address of a vector that starts `offset` elements into a contiguous array."""
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    """For intrinsics: a vector with `value` in every lane."""
+    first = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), lanes), None))
 
 
 @intrinsic

@@ -17,7 +17,7 @@ class Forest(NamedTuple):
     """The sampled reference rows. With at most `MOST_ROWS` of them, all trees share one sample."""
 
     ascending: np.ndarray  # float32 (samples, detectors, MOST_ROWS): sorted values, padded with inf
-    planes: np.ndarray  # uint64 (samples, detectors, 8, 4): for each bit of a rank, the set of rows that have it
+    ranks: np.ndarray  # uint8 (samples, detectors, MOST_ROWS): each row's place in `ascending`
     remaining_path: np.ndarray  # uint32 (MOST_ROWS + 1,): expected further depth of a leaf of that many rows
     rows: int
     depth: int
@@ -40,10 +40,8 @@ def prepare_forest(reference: np.ndarray, seed: int) -> Forest:
     order = values.argsort(axis=2, kind="stable")
     ranks = np.empty(values.shape, np.uint8)
     np.put_along_axis(ranks, order, np.arange(MOST_ROWS, dtype=np.uint8), axis=2)
-    bits = ranks[:, :, None, :] & (1 << np.arange(8, dtype=np.uint8))[:, None]
-    planes = np.packbits(bits, axis=3, bitorder="little").view(np.uint64)
 
     size = np.arange(3, MOST_ROWS + 1)
     path = np.r_[0, 0, 1, 2 * (np.log(size - 1) + np.euler_gamma) - 2 * (size - 1) / size]
     fixed = np.rint(path * 2**PATH_BITS).astype(np.uint32)
-    return Forest(np.take_along_axis(values, order, axis=2), planes, fixed, rows, (rows - 1).bit_length())
+    return Forest(np.take_along_axis(values, order, axis=2), ranks, fixed, rows, (rows - 1).bit_length())

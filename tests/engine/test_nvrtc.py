@@ -12,7 +12,10 @@ MACROS = {
     "prepare.cu": [{}],
     "sum.cu": [{"KEYS": 24, "TEAM": 8, "MANY_GROUPS": 0}, {"KEYS": 0, "MANY_GROUPS": 1}],
     "extreme.cu": [{"KEYS": 20, "TEAM": 1, "MANY_GROUPS": 1}],
-    "median.cu": [{"KEYS": 20, "TEAM": 1, "MANY_GROUPS": 0, "PLACES": "u32"}, {"KEYS": 0, "MANY_GROUPS": 1, "PLACES": "u64"}],
+    "median.cu": [
+        {"KEYS": 20, "TEAM": 1, "MANY_GROUPS": 0, "PLACES": "u32"},
+        {"KEYS": 0, "MANY_GROUPS": 1, "PLACES": "u64"},
+    ],
     "grouped.cu": [{"KEYS": 0}],
     "weighted.cu": [{"KEYS": 20, "TEAM": 1}],
     "stored.cu": [{"KEYS": 64, "TEAM": 32}],

@@ -8,6 +8,7 @@ One table collects these signs per avoided set, over all pairs, and a subset-sum
 
 import numpy as np
 
+from gpuens.engine.cpu.rows import normalised
 from gpuens.engine.jit import ONE, inline, lean
 from gpuens.engine.problem import Problem
 from gpuens.procedures.registry import Procedure
@@ -19,7 +20,7 @@ _CACHED_BITS = 14
 def transform_counts(problem: Problem, procedure: Procedure, masks: range, counts: np.ndarray) -> None:
     """Fill `counts` for consecutive masks."""
     sign = 1 if procedure.combiner == "max" else -1  # the minimum is the negated maximum of the negated scores
-    values = sign * problem.statistics.normalise(procedure, problem.columns).T
+    values = sign * normalised(problem, procedure).T
     order = np.argsort(-values, axis=1)
     falling = np.ascontiguousarray(np.take_along_axis(values, order, axis=1))
     leading = np.zeros((problem.rows, problem.width + 1), np.uint64)

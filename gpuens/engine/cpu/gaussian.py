@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuens.engine.cpu.rows import Rows, Score
+from gpuens.engine.cpu.rows import Rows, Score, normalised
 from gpuens.engine.jit import fma, jit, list_members
 from gpuens.procedures.registry import Procedure
 
@@ -12,7 +12,7 @@ _TILE = 512
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
-    values, covariance = rows.statistics.normalise(procedures[0], rows.columns), rows.statistics.covariance
+    values, covariance = normalised(rows, procedures[0]), rows.statistics.covariance
     return lambda masks, out: _score(values, covariance, masks, out[0])
 
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuens.engine.cpu.rows import Rows, Score
+from gpuens.engine.cpu.rows import Rows, Score, normalised
 from gpuens.engine.jit import ONE, jit, popcount
 from gpuens.procedures.registry import Procedure
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
     (procedure,) = procedures
-    values, order = rows.statistics.normalise(procedure, rows.columns), rows.statistics.group_order
+    values, order = normalised(rows, procedure), rows.statistics.group_order
     return lambda masks, out: _score(values, order, procedure.combiner == "aom", masks, out[0])
 
 

@@ -10,10 +10,21 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from gpuens.engine.cpu.rows import Rows, Score
-from gpuens.engine.jit import ONE, fma, inline, jit, list_members, lowest_bit, popcount
+from gpuens.engine.cpu.rows import Rows, Score, normalised
+from gpuens.engine.jit import (
+    ONE,
+    aligned,
+    broadcast,
+    fma,
+    inline,
+    intrinsic,
+    lean,
+    list_members,
+    lowest_bit,
+    popcount,
+    vector_at,
+)
 from gpuens.procedures.registry import NEIGHBOURS, Procedure
 
 _CHUNK = 32
@@ -22,10 +33,30 @@ _WINDOW = 24
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
-    values, known = rows.statistics.normalise(procedures[0], rows.columns), rows.statistics.reference_zscores
-    reference = np.pad(known, ((0, 0), (0, -known.shape[1] % _CHUNK)), constant_values=np.inf)
+    values, known = normalised(rows, procedures[0]), rows.statistics.reference_zscores
+    reference = aligned((len(known), known.shape[1] + -known.shape[1] % _CHUNK), np.float64)
+    reference[:, : known.shape[1]], reference[:, known.shape[1] :] = known, np.inf
     ranks = rows.neighbour_ranks[[NEIGHBOURS.index(procedure.neighbour) for procedure in procedures]]
-    return lambda masks, out: _score(values, reference, known.shape[1], ranks, masks, out)
+
+    def score(masks: np.ndarray, out: np.ndarray) -> None:
+        width, padded = reference.shape
+        members, sizes = np.empty((len(masks), width), np.int64), np.empty((len(masks), 2), np.int64)
+        sums, lists = aligned((width + 1, padded), np.float64), np.empty((2, _NEAR))
+        _score(
+            values,
+            reference,
+            known.shape[1],
+            ranks,
+            masks,
+            out,
+            members,
+            sizes,
+            sums,
+            lists,
+            np.zeros((2, padded + 1), np.uint64),
+        )
+
+    return score
 
 
 @intrinsic
@@ -33,40 +64,47 @@ def _within(typing: Any, distances: Any, start: Any, limit: Any) -> Any:
     """One bit for each of the `_CHUNK` distances from `start` that is at most `limit`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        doubles, lanes = ir.VectorType(ir.DoubleType(), _CHUNK), ir.VectorType(ir.IntType(32), _CHUNK)
-        data = context.make_array(signature.args[0])(context, builder, values[0]).data
-        chunk = builder.load(builder.bitcast(builder.gep(data, [values[1]]), doubles.as_pointer()), align=8)
-        first = builder.insert_element(ir.Constant(doubles, None), values[2], ir.IntType(32)(0))
-        inside = builder.fcmp_ordered("<=", chunk, builder.shuffle_vector(first, first, ir.Constant(lanes, None)))
+        address = vector_at(
+            context, builder, signature.args[0], values[0], values[1], ir.VectorType(ir.DoubleType(), _CHUNK)
+        )
+        inside = builder.fcmp_ordered("<=", builder.load(address, align=8), broadcast(builder, values[2], _CHUNK))
         return builder.zext(builder.bitcast(inside, ir.IntType(_CHUNK)), ir.IntType(64))
 
     return types.uint64(distances, types.int64, types.float64), generate
 
 
-@jit
+@lean
 def _score(
-    values: np.ndarray, reference: np.ndarray, known: int, ranks: np.ndarray, masks: np.ndarray, out: np.ndarray
+    values: np.ndarray,
+    reference: np.ndarray,
+    known: int,
+    ranks: np.ndarray,
+    masks: np.ndarray,
+    out: np.ndarray,
+    members: np.ndarray,
+    sizes: np.ndarray,
+    partial: np.ndarray,
+    lists: np.ndarray,
+    indices: np.ndarray,
 ) -> None:
-    width, padded = reference.shape
-    members, sizes = np.empty((len(masks), width), np.int64), np.empty(len(masks), np.int64)
-    reused = np.zeros(len(masks), np.int64)
+    """The arguments after `out` are working space."""
+    padded = reference.shape[1]
     for subset, mask in enumerate(masks):
-        sizes[subset] = list_members(mask, members[subset])
+        sizes[subset, 0], sizes[subset, 1] = list_members(mask, members[subset]), 0
         if subset:
             differing = mask ^ masks[subset - 1]
             for shift in (1, 2, 4, 8, 16, 32):
                 differing |= differing >> np.uint64(shift)
-            reused[subset] = popcount(mask & ~differing)
-    partial = np.empty((width + 1, padded))
+            sizes[subset, 1] = popcount(mask & ~differing)
     partial[0] = 0
-    near, window = np.empty(_NEAR), np.empty(_NEAR)
-    candidates, hints = np.empty(padded, np.uint64), np.zeros(padded + 1, np.uint64)
+    near, window, candidates, hints = lists[0], lists[1], indices[0], indices[1]
     for i in range(min(_NEAR, known)):
         hints[i] = i
-    last_rank, stretch = ranks.max(), 1.0
+    last_rank, stretch = _largest(ranks), 1.0
     for row in range(values.shape[1]):
-        for subset, k in enumerate(sizes):
-            for depth in range(reused[subset], k):
+        for subset in range(len(masks)):
+            k, reused = sizes[subset, 0], sizes[subset, 1]
+            for depth in range(reused, k):
                 detector = members[subset, k - 1 - depth]
                 x, others, above, total = values[detector, row], reference[detector], partial[depth], partial[depth + 1]
                 for j in range(padded):

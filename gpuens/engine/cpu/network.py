@@ -14,9 +14,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from gpuens.engine.jit import inline
+from gpuens.engine.jit import inline, intrinsic, vector_at
 
 LANES = 8
 PADDING = np.iinfo(np.int32).max
@@ -39,11 +38,6 @@ def _halving(size: int, *steps: int) -> list[tuple[int, int]]:
 
 def _all(value: int) -> ir.Constant:
     return ir.Constant(_INTS, [value] * LANES)
-
-
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, vector: ir.Type = _INTS) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
 def _key(builder: Any, scores: Any, floats: ir.Type, constant: Any) -> Any:
@@ -69,7 +63,7 @@ def _load_tile(typing: Any, keys: Any, scores: Any, labels: Any, stride: Any, ro
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def at(argument: int, offset: Any, vector: ir.Type = _INTS) -> Any:
-            return _address(context, builder, signature.args[argument], values[argument], offset, vector)
+            return vector_at(context, builder, signature.args[argument], values[argument], offset, vector)
 
         stride, row = values[3:]
         label, tile = builder.load(at(2, row), align=4), []
@@ -98,7 +92,10 @@ def _network(size: int, exchanges: Sequence[tuple[int, int]]) -> Any:
             rows = [
                 builder.add(start, builder.mul(stride, low.type(i))) for start in (low, high) for i in range(size // 2)
             ]
-            at = [_address(context, builder, signature.args[0], array, builder.mul(r, low.type(LANES))) for r in rows]
+            at = [
+                vector_at(context, builder, signature.args[0], array, builder.mul(r, low.type(LANES)), _INTS)
+                for r in rows
+            ]
             held = [builder.load(address, align=4) for address in at]
             for i, j in exchanges:
                 a, b = held[i], held[j]
@@ -161,7 +158,7 @@ def scan_lanes(typing: Any, keys: Any, rows: Any, found: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def at(argument: int, row: Any) -> Any:
             offset = builder.mul(row, row.type(LANES))
-            return _address(context, builder, signature.args[argument], values[argument], offset)
+            return vector_at(context, builder, signature.args[argument], values[argument], offset, _INTS)
 
         rows = values[1]
         start = (_all(0), _all(PADDING), _all(0), _all(0), builder.load(at(0, rows.type(0)), align=4))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuens.engine.cpu.rows import Rows, Score
+from gpuens.engine.cpu.rows import Rows, Score, normalised
 from gpuens.engine.cpu.sums import SubsetSums
 from gpuens.engine.jit import ONE, lean, lowest_bit, popcount
 from gpuens.procedures.registry import Procedure
@@ -17,7 +17,7 @@ from gpuens.procedures.registry import Procedure
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
     """The scores are twice the statistic."""
     (procedure,) = procedures
-    values = rows.statistics.normalise(procedure, rows.columns).T
+    values = normalised(rows, procedure).T
     order = np.argsort(-values if procedure.combiner == "max" else values, axis=1)
     ordered = np.ascontiguousarray(np.take_along_axis(values, order, axis=1))
     places = np.empty(values.T.shape, np.uint64)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from gpuens.procedures.registry import Procedure
 from gpuens.procedures.statistics import Statistics
 
 # score(masks, out) fills out[procedure, mask, row] with scores that rank as the procedure's do. It is thread-safe.
@@ -28,3 +29,11 @@ class Rows(Protocol):
 
     @property
     def row_order(self) -> np.ndarray: ...
+
+
+def normalised(rows: Rows, procedure: Procedure) -> np.ndarray:
+    """Return the normalised columns. A user's function gets the rows as they were given: our order shows the labels."""
+    if not procedure.normalise:
+        return rows.statistics.normalise(procedure, rows.columns)
+    given = rows.columns.take(np.argsort(rows.row_order), axis=1)
+    return rows.statistics.normalise(procedure, given).take(rows.row_order, axis=1)

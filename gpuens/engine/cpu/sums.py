@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuens.engine.cpu.counting import Room, count_by_keys
 from gpuens.engine.cpu.network import LANES
-from gpuens.engine.cpu.rows import Rows
+from gpuens.engine.cpu.rows import Rows, normalised
 from gpuens.engine.jit import ONE, aligned, inline, lean, lowest_bit
 from gpuens.procedures.registry import Procedure
 
@@ -41,7 +41,7 @@ class SubsetSums(threading.local):
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> SubsetSums:
     (procedure,) = procedures
-    terms = np.maximum(rows.statistics.normalise(procedure, rows.columns), procedure.floor)
+    terms = np.maximum(normalised(rows, procedure), procedure.floor)
     if procedure.power > 1:
         square = terms * terms
         terms = square if procedure.power == 2 else square * (np.abs(terms) if procedure.power == 3 else square)

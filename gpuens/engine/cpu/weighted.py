@@ -7,7 +7,7 @@ import numpy as np
 from gpuens.engine.cpu.affinity import affinity_weights
 from gpuens.engine.cpu.greedy import greedy_weights
 from gpuens.engine.cpu.irt import irt_weights
-from gpuens.engine.cpu.rows import Rows, Score
+from gpuens.engine.cpu.rows import Rows, Score, normalised
 from gpuens.engine.jit import fma, lean
 from gpuens.procedures.registry import Procedure
 from gpuens.procedures.statistics import Statistics
@@ -22,7 +22,7 @@ def learner(statistics: Statistics, procedure: Procedure) -> Callable[[np.ndarra
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
     (procedure,) = procedures
-    values, learn = rows.statistics.normalise(procedure, rows.columns), learner(rows.statistics, procedure)
+    values, learn = normalised(rows, procedure), learner(rows.statistics, procedure)
     return lambda masks, out: weighted_sums(values, learn(masks), out[0])
 
 

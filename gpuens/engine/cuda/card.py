@@ -1,5 +1,6 @@
 """A real card, through CuPy. This is the only module that imports it."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -23,6 +24,10 @@ _SHARE_OF_FREE_MEMORY = 0.8
 
 def open_card(gigabytes: float | None = None) -> Device:
     """Return CuPy's current card, or raise a `BackendError` that says why there is none and what would help."""
+    return Card(_import_cupy(), DEFAULT_GB if gigabytes is None else gigabytes)
+
+
+def _import_cupy() -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             import cupy
@@ -32,13 +37,31 @@ def open_card(gigabytes: float | None = None) -> Device:
         cupy.cuda.runtime.getDeviceCount()
     except Exception as error:
         raise BackendError(_advice(f"CuPy cannot use it ({error})")) from None
-    return Card(cupy, DEFAULT_GB if gigabytes is None else gigabytes)
+    return cupy
+
+
+def list_cards() -> dict[str, str]:
+    """Describe the CUDA versions and every visible card; nothing if CuPy is missing or sees none."""
+    try:
+        cuda = _import_cupy().cuda
+    except BackendError:
+        return {}
+    versions = {"CUDA driver": cuda.runtime.driverGetVersion(), "CUDA runtime": cuda.runtime.runtimeGetVersion()}
+    listed = {name: f"{version // 1000}.{version % 1000 // 10}" for name, version in versions.items()}
+    for card in range(cuda.runtime.getDeviceCount()):
+        facts = cuda.runtime.getDeviceProperties(card)
+        listed[f"device {card}"] = f"{_describe(facts)}, {facts['totalGlobalMem'] / 2**30:.0f} GiB"
+    return listed
+
+
+def _describe(facts: dict[str, Any]) -> str:
+    return f"{facts['name'].decode()}, sm_{facts['major']}{facts['minor']}"
 
 
 @cache
 def _driver_version() -> int | None:
-    """Return the newest major CUDA version that the driver runs, if there is a driver and a card."""
-    if not (program := shutil.which("nvidia-smi")):
+    """Return the newest major CUDA version that the driver runs, if there is a driver and a visible card."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (program := shutil.which("nvidia-smi")):
         return None
     try:
         report = subprocess.run([program], capture_output=True, text=True, timeout=20, check=True).stdout
@@ -72,9 +95,8 @@ class Card(Device):
             self._card = cupy.cuda.Device()
             facts = cupy.cuda.runtime.getDeviceProperties(self._card.id)
             free = self._card.mem_info[0]
-        architecture = 10 * facts["major"] + facts["minor"]
-        self.description = f"{facts['name'].decode()}, sm_{architecture}"
-        if architecture < _OLDEST_ARCHITECTURE:
+        self.description = _describe(facts)
+        if 10 * facts["major"] + facts["minor"] < _OLDEST_ARCHITECTURE:
             raise BackendError(f"The CUDA device ({self.description}) is older than sm_{_OLDEST_ARCHITECTURE}.")
         self.processors = facts["multiProcessorCount"]
         self.memory = max(1, int(min(gigabytes * 1e9, _SHARE_OF_FREE_MEMORY * free)))

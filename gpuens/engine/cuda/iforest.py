@@ -56,6 +56,9 @@ def run(job: Job) -> None:
 def _columns(forest: Forest) -> np.ndarray:
     """Lay out each sample's detectors as the kernel's `Column`."""
     leading = forest.ascending.shape[:2]
-    planes = forest.planes.view(np.uint32)[:, :, : forest.depth, : max(1, (1 << forest.depth) // 32)]
+    bits = (
+        forest.ranks[:, :, None, : max(32, 1 << forest.depth)] & (1 << np.arange(forest.depth, dtype=np.uint8))[:, None]
+    )
+    planes = np.packbits(bits, axis=3, bitorder="little").view(np.uint32)
     cells = np.dstack([planes.reshape(*leading, -1), forest.ascending.view(np.uint32)[:, :, : 1 << forest.depth]])
     return np.pad(cells, ((0, 0), (0, 0), (0, 1 - cells.shape[2] % 2)))

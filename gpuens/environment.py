@@ -1,4 +1,4 @@
-"""What a benchmark ran on."""
+"""The machine and the libraries, for `gpuens info` and for benchmark records."""
 
 import platform
 from importlib import metadata

@@ -1,0 +1,18 @@
+import pytest
+
+from gpuens.procedures import registry
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep tests out of the user's cache of detector scores and data sets."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPUENS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def private_registry(monkeypatch):
+    """Forget the procedures that a test registers."""
+    for name in ("_normalisers", "_combiners"):
+        monkeypatch.setattr(registry, name, dict(getattr(registry, name)))

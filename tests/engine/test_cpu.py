@@ -1,0 +1,158 @@
+"""The CPU backend against scikit-learn, SciPy and NumPy."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from gpuens import PROCEDURES, ScoreMatrix, evaluate
+from gpuens.engine import cost
+from gpuens.engine.cpu import extreme
+from gpuens.engine.cpu.counting import Counter
+from gpuens.engine.cpu.scorers import make_scorer
+from gpuens.engine.engine import Engine
+from gpuens.engine.problem import Problem
+from gpuens.procedures.registry import resolve
+from tests import oracle
+from tests.matrices import KINDS, make_matrix, some_masks
+
+DETERMINISTIC = [*(name for name in PROCEDURES if name != "iforest"), "mean:rank", "max:rank", "median:rank"]
+
+
+def auc_range(labels, scores):
+    """The least and greatest AUC if scores within float64 rounding of each other may fall either way."""
+    gaps = scores[labels == 1, None] - scores[labels == 0]
+    noise = 1e-13 * np.maximum(np.abs(scores[labels == 1, None]), np.abs(scores[labels == 0])) + 1e-15
+    return (gaps > noise).mean(), (gaps >= -noise).mean()
+
+
+def scores_of(matrix, procedures, masks, seed=0):
+    """The backend's combined scores, in the matrix's row order."""
+    problem, procedures = Problem(matrix, seed=seed), resolve(procedures)
+    scores = np.empty((len(procedures), len(masks), problem.rows))
+    make_scorer(problem, procedures)(np.asarray(masks, np.uint64), scores)
+    return scores[:, :, np.argsort(problem.row_order)]
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        *(make_matrix(kind) for kind in KINDS),
+        make_matrix("smooth", 21, 9, 9, None),
+        make_matrix("smooth", 2, 2, 5, 2),
+        make_matrix("heavy_tails", 3, 4, 7, 3),
+        make_matrix("smooth", 30, 30, 64, 140),
+    ],
+    ids=repr,
+)
+def test_auc_of_every_procedure(matrix):
+    masks = some_masks(matrix, 9)
+    found = evaluate(matrix, DETERMINISTIC, masks, "cpu")
+    for name, row in zip(DETERMINISTIC, found, strict=True):
+        for mask, auc in zip(masks, row, strict=True):
+            scores = oracle.combined_scores(matrix, name, mask)
+            low, high = auc_range(matrix.labels, scores)
+            if name.startswith(("max", "min")):
+                low = high = roc_auc_score(matrix.labels, scores)
+            assert low - 1e-12 <= auc <= high + 1e-12, f"{name}, mask {mask:#x}"
+
+
+@pytest.mark.parametrize("metric", ["auc", "ap"])
+@pytest.mark.parametrize("rows", [2, 7, 8, 9, 16, 17, 33, 100, 129, 257, 700, 1025, 4100, 65536, 65537])
+def test_counting_is_exact(rows, metric):
+    random = np.random.default_rng(rows)
+    anomalies = rows - 1 if rows == 65536 else random.integers(1, rows)
+    labels, x = np.arange(rows) < anomalies, random.normal(size=(11, rows))
+    x[1], x[2], x[3], x[4] = x[1].round(), (30 * x[2]).round(), x[3].clip(-0.1, 0.3), 1 + 1e-12 * x[4].round(1)
+    x[5], x[6], x[7], x[8] = 1e200 * x[5], 1e-200 * x[6], np.copysign(0, x[7]), x[8].round() + 1e-10 * (x[9] > 1)
+    problem = Problem(ScoreMatrix(x[:1].T, labels), metric)
+    counts = np.empty(len(x), np.int64)
+    Counter(problem)(x.copy(), counts)
+    expected = [(roc_auc_score if metric == "auc" else average_precision_score)(labels, row) for row in x]
+    np.testing.assert_allclose(counts / problem.scale, expected, rtol=0, atol=1e-11)
+    assert problem.singles[0] == counts[0]
+
+
+def test_a_million_rows():
+    matrix = make_matrix("ties", 400_000, 600_000, 2)
+    expected = roc_auc_score(matrix.labels, oracle.combined_scores(matrix, "max:zscore", 3))
+    assert evaluate(matrix, "max:zscore", [3], "cpu")[0, 0] == pytest.approx(expected, abs=1e-12)
+
+
+def test_rows_with_equal_terms_tie():
+    half = make_matrix("heavy_tails", width=16)
+    twice = ScoreMatrix(np.tile(half.scores, (2, 1)), np.repeat([0, 1], len(half.scores)), half.reference)
+    assert (evaluate(twice, PROCEDURES, some_masks(twice, 11), "cpu") == 0.5).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("masks", [range(1, 512), range(37, 300), range(511, 512)], ids=str)
+def test_the_transform_equals_the_direct_route(kind, masks, monkeypatch):
+    monkeypatch.setattr(extreme, "CUBE_BITS", 7)
+    monkeypatch.setattr(cost, "transform_pays", lambda *arguments: True)
+    arguments = Problem(make_matrix(kind, width=9)), resolve("max:*,min:*")
+    values = Engine("cpu").values
+    np.testing.assert_array_equal(values(*arguments, masks), values(*arguments, np.array(masks, np.uint64)))
+
+
+def test_the_transform_beyond_one_cache_block():
+    matrix = make_matrix("ties", width=17)
+    masks = some_masks(matrix, 200)
+    assert cost.transform_pays(Problem(matrix), resolve("min:clip1")[0], 2**17)
+    np.testing.assert_array_equal(evaluate(matrix, "min:clip1")[:, masks], evaluate(matrix, "min:clip1", masks))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("reference", [2, 11, 12, 100, 101, 102, 700, None])
+def test_neighbour_distances(kind, reference):
+    matrix, masks = make_matrix(kind, 20, 110, 4, reference), [1, 2, 3, 15, 14, 4]
+    masks = [mask for mask in masks if mask < 1 << len(matrix.names)]
+    for name, found in zip(resolve("knn:*"), scores_of(matrix, "knn:*", masks), strict=True):
+        expected = [oracle.combined_scores(matrix, name.name, mask) for mask in masks]
+        np.testing.assert_allclose(np.sqrt(found), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("kind", "reference"), [("smooth", 600), ("heavy_tails", 40), ("duplicates", 100), ("ties", 3)]
+)
+def test_forest_scores_are_distributed_as_scikit_learns(kind, reference):
+    from sklearn.ensemble import IsolationForest
+
+    matrix = make_matrix(kind, reference=reference, width=3)
+    z, known = (oracle.normalise("zscore", x, matrix.reference) for x in (matrix.scores, matrix.reference))
+    expected = np.log2(-IsolationForest(n_estimators=1000, random_state=0).fit(known).score_samples(z))
+    forest, everyone = Problem(matrix).statistics.forest, 2 ** len(matrix.names) - 1
+    paths = np.array([scores_of(matrix, "iforest", [everyone], seed)[0, 0] for seed in range(40)])
+    found = paths / 100 / forest.remaining_path[forest.rows]
+    standard_error = found.std(axis=0, ddof=1) * np.sqrt(1 / 40 + 1 / 10)  # of our 40 forests and their 10
+    assert (np.abs(found.mean(axis=0) - expected) <= 4 * standard_error + 1e-5).all()
+
+
+def test_groups():
+    matrix = make_matrix(width=7)
+    order = Problem(matrix, seed=4).statistics.group_order
+    z = oracle.normalise("zscore", matrix.scores, matrix.reference)
+    for mask, size in ((0b1111111, 3), (0b1010110, 2), (0b100, 1)):
+        members = [j for j in order if mask >> j & 1]
+        groups = [z[:, members[start : start + size]] for start in range(0, len(members), size)]
+        aom, moa = (scores_of(matrix, name, [mask], 4)[0, 0] for name in ("aom:zscore", "moa:zscore"))
+        np.testing.assert_allclose(aom, np.mean([group.max(axis=1) for group in groups], axis=0))
+        np.testing.assert_allclose(moa, np.max([group.mean(axis=1) for group in groups], axis=0))
+
+
+def test_results_do_not_depend_on_batching_or_cores(monkeypatch):
+    matrix, names = make_matrix("ties", width=8), [*PROCEDURES, "aom:rank"]
+    whole = evaluate(matrix, names, backend="cpu", jobs=1)
+    assert np.isnan(whole[:, 0]).all() and np.isfinite(whole[:, 1:]).all()
+    monkeypatch.setattr("gpuens.engine.cpu.backend._INLINE_SECONDS", 1e-5)
+    monkeypatch.setattr("gpuens.engine.engine._COUNTS_PER_CALL", 1000)
+    masks = np.random.default_rng(0).permutation(255) + 1
+    np.testing.assert_array_equal(evaluate(matrix, names, masks, "cpu", jobs=3), whole[:, masks])
+
+
+def test_random_procedures_follow_the_seed_and_the_members_names():
+    matrix, names = make_matrix(anomalies=60, normals=60), "iforest,aom:zscore"
+    members = matrix.take(detectors=["d1", "d2", "d4", "d5"])
+    first = evaluate(matrix, names, [0b110110], "cpu", seed=1)
+    np.testing.assert_array_equal(evaluate(members, names, [15], "cpu", seed=1), first)
+    others = np.hstack([evaluate(matrix, names, [0b110110], "cpu", seed=seed) for seed in range(2, 8)])
+    assert (others != first).any(axis=1).all()
