@@ -15,7 +15,7 @@ class Outcome(NamedTuple):
     """The results of some procedures on some masks; each part is there only if it was asked for."""
 
     counts: np.ndarray | None  # int64 (procedures, masks)
-    totals: list[Totals] | None  # one per procedure
+    totals: Totals | None
 
 
 class Backend(Protocol):

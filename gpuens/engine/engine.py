@@ -20,6 +20,7 @@ from gpuens.procedures.registry import Procedure, resolve
 BACKENDS = ("auto", "cuda", "cpu")
 _MASKS_PER_CALL = {"cpu": 1 << 21, "cuda": 1 << 24}
 _COUNTS_PER_CALL = 1 << 25
+_SECONDS_PER_PROCEDURE = 3e-4  # of Python, in every call
 _MOST_RETURNED_VALUES = 1 << 30
 
 _announced: set[str] = set()
@@ -85,7 +86,7 @@ class Engine:
         total = 0.0
         for backend, share in self._route(procedures):
             alone = cost.seconds(backend.name, problem, share, subsets, consecutive)
-            total += alone / (self._cpu.jobs if backend is self._cpu else 1)
+            total += alone / (self._cpu.jobs if backend is self._cpu else 1) + len(share) * _SECONDS_PER_PROCEDURE
         return total
 
     def values(
@@ -114,8 +115,8 @@ class Engine:
         for backend, share, part in self._calls(procedures, len(masks), keep):
             counts, totals = backend.run(problem, share, masks[part], sizes, keep)
             assert totals is not None
-            for row, procedure in enumerate(share):
-                summary, earlier = finish(totals[row], problem, sizes), results.summaries.get(procedure.name)
+            for row, (procedure, summary) in enumerate(zip(share, finish(totals, problem), strict=True)):
+                earlier = results.summaries.get(procedure.name)
                 results.summaries[procedure.name] = earlier + summary if earlier else summary
                 if counts is not None:
                     results.auc[procedure.name][part] = counts[row] / problem.scale

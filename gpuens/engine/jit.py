@@ -6,6 +6,7 @@ There is no fast-math: every operation rounds as written, which is what makes th
 import math
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from numpy.typing import DTypeLike
 
 ONE = np.uint64(1)
 intrinsic: Any = extending.intrinsic  # its own annotation counts the typing context as an argument
+
+_njit: Any = partial(numba.njit, error_model="numpy")
 
 # Numba's cache notices edits only to a function's own file, not to the helpers and constants compiled into it.
 _HERE = Path(__file__).parent
@@ -33,9 +36,9 @@ def jit(function: Callable[..., Any], **options: bool) -> Any:
     """Compile without the GIL, with the disk cache on if any folder for it is writable."""
     function.__qualname__ += f"_{_SOURCES}"  # part of the cache file's name
     try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
+        return _njit(function, nogil=True, cache=True, **options)
     except RuntimeError:
-        return numba.njit(function, nogil=True, error_model="numpy", **options)
+        return _njit(function, nogil=True, **options)
 
 
 def lean(function: Callable[..., Any]) -> Any:
@@ -45,7 +48,7 @@ def lean(function: Callable[..., Any]) -> Any:
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper that allocates nothing into its callers."""
-    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True, _nrt=False)
+    return _njit(function, forceinline=True, no_cpython_wrapper=True, _nrt=False)
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

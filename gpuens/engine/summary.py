@@ -25,14 +25,14 @@ FIELDS = 15
 
 
 class Totals(NamedTuple):
-    """What a backend adds up for one procedure, in counts."""
+    """What a backend adds up, in counts. Every array has a leading axis of procedures."""
 
     by_size: np.ndarray  # (width + 1, FIELDS)
     detectors: np.ndarray  # (2, width + 1, width): sum of counts, and number of subsets
     pairs: np.ndarray  # (2, width, width): the same, over the counted sizes; only a <= b is read
     histogram: np.ndarray  # (HISTOGRAM_BINS,), over the counted sizes
-    best_counts: np.ndarray  # candidates for the best subsets, overall and per size; −1 where there is none
-    best_masks: np.ndarray
+    best_counts: np.ndarray  # (parts, TOP + width + 1): each part's best overall, then per size; −1 if there is none
+    best_masks: np.ndarray  # 0 there
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ class Summary:
 
     def __add__(self, other: "Summary") -> "Summary":
         sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
-        auc, masks = np.r_[self.size_best_auc, other.size_best_auc], np.r_[self.size_best_mask, other.size_best_mask]
-        sums["size_best_auc"], sums["size_best_mask"] = _best_per_size(*_ranked(auc, masks), len(self.subsets))
-        auc, masks, _ = _ranked(np.r_[self.top_auc, other.top_auc], np.r_[self.top_mask, other.top_mask])
-        sums["top_auc"], sums["top_mask"] = _top(auc, masks)
+        both = (self, other)
+        per_size = _best(np.array([s.size_best_auc for s in both]).T, np.array([s.size_best_mask for s in both]).T, 0)
+        top = _best(np.hstack([s.top_auc for s in both]), np.hstack([s.top_mask for s in both]), slice(TOP))
+        sums["size_best_auc"], sums["size_best_mask"], sums["top_auc"], sums["top_mask"] = *per_size, *top
         return Summary(**sums)
 
 
@@ -69,58 +69,43 @@ def pool_thresholds(problem: Problem) -> np.ndarray:
     return np.array([singles.min(), -(-int(singles.sum()) // len(singles)), singles.max()]) - problem.slack
 
 
-def finish(totals: Totals, problem: Problem, sizes: tuple[int, int]) -> Summary:
-    """Turn a backend's totals into a summary."""
+def finish(totals: Totals, problem: Problem) -> list[Summary]:
+    """Turn a backend's totals into one summary per procedure."""
     by_size, scale, singles = totals.by_size, float(problem.scale), problem.singles
-    count, log_error, subsets = by_size[:, [COUNT]], by_size[:, [LOG_ERROR]], by_size[:, [SUBSETS]]
+    count, log_error, subsets = by_size[..., [COUNT]], by_size[..., [LOG_ERROR]], by_size[..., [SUBSETS]]
 
-    def measures(reached: int, totals: np.ndarray, divisor: np.ndarray, log_errors: np.ndarray) -> np.ndarray:
-        gain = (count * divisor - totals) / (scale * divisor)
-        return np.hstack([count / scale, by_size[:, reached : reached + 3], gain, log_errors - log_error])
+    def measures(reached: int, baselines: np.ndarray, divisor: np.ndarray, log_errors: np.ndarray) -> np.ndarray:
+        gain = (count * divisor - baselines) / (scale * divisor)
+        return np.dstack([count / scale, by_size[..., reached : reached + 3], gain, log_errors - log_error])
 
-    divisor = np.ones((len(by_size), 3))
-    divisor[1:, 1] = np.arange(1, len(by_size))
-    members = measures(
-        REACHES_MEMBERS, by_size[:, MEMBERS_COUNT:MEMBERS_LOG_ERROR], divisor, by_size[:, MEMBERS_LOG_ERROR:]
+    divisor = np.ones((problem.width + 1, 3))
+    divisor[1:, 1] = np.arange(1, problem.width + 1)
+    of_members = by_size[..., MEMBERS_COUNT:MEMBERS_LOG_ERROR]
+    members = measures(REACHES_MEMBERS, of_members, divisor, by_size[..., MEMBERS_LOG_ERROR:])
+    of_pool, divisor = np.array([singles.min(), singles.sum(), singles.max()]), np.array([1, len(singles), 1])
+    pool_log_errors = np.log(1 - of_pool / (scale * divisor) + ERROR_FLOOR)
+    pool = measures(REACHES_POOL, subsets * of_pool, divisor, subsets * pool_log_errors)
+
+    pairs = np.triu(totals.pairs) + np.triu(totals.pairs, 1).swapaxes(2, 3)
+    best = (np.where(totals.best_counts < 0, np.nan, totals.best_counts / scale), totals.best_masks)
+    (size_auc, top_auc), (size_masks, top_masks) = (
+        (part[..., TOP:].swapaxes(1, 2), part[..., :TOP].reshape(len(part), -1)) for part in best
     )
-    best_of_pool, divisor = np.array([singles.min(), singles.sum(), singles.max()]), np.array([1, len(singles), 1])
-    pool_log_errors = np.log(1 - best_of_pool / (scale * divisor) + ERROR_FLOOR)
-    pool = measures(REACHES_POOL, subsets * best_of_pool, divisor, subsets * pool_log_errors)
-
-    pairs = np.triu(totals.pairs) + np.triu(totals.pairs, 1).swapaxes(1, 2)
-    found = totals.best_counts >= 0
-    auc, masks, size = _ranked(totals.best_counts[found] / scale, totals.best_masks[found])
-    counted = (size >= sizes[0]) & (size <= sizes[1])
-    return Summary(
-        subsets[:, 0].astype(np.int64),
-        np.stack([members, pool]),
-        totals.detectors[0] / scale,
-        totals.detectors[1].astype(np.int64),
-        pairs[0] / scale,
-        pairs[1].astype(np.int64),
+    fields = (
+        subsets[..., 0].astype(np.int64),
+        np.stack([members, pool], axis=1),
+        totals.detectors[:, 0] / scale,
+        totals.detectors[:, 1].astype(np.int64),
+        pairs[:, 0] / scale,
+        pairs[:, 1].astype(np.int64),
         totals.histogram.astype(np.int64),
-        *_best_per_size(auc, masks, size, len(by_size)),
-        *_top(auc[counted], masks[counted]),
+        *_best(size_auc, size_masks, 0),
+        *_best(top_auc, top_masks, slice(TOP)),
     )
+    return [Summary(*parts) for parts in zip(*fields, strict=True)]
 
 
-def _ranked(auc: np.ndarray, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the distinct subsets' AUC, mask and size, best first: higher AUC, then smaller, then lower mask."""
-    masks, first = np.unique(masks, return_index=True)
-    auc, masks = auc[first][masks > 0], masks[masks > 0]
-    size = np.bitwise_count(masks)
-    order = np.lexsort((size, -auc))
-    return auc[order], masks[order], size[order]
-
-
-def _best_per_size(auc: np.ndarray, masks: np.ndarray, size: np.ndarray, sizes: int) -> tuple[np.ndarray, np.ndarray]:
-    best_auc, best_mask = np.full(sizes, np.nan), np.zeros(sizes, np.uint64)
-    present, first = np.unique(size, return_index=True)
-    best_auc[present], best_mask[present] = auc[first], masks[first]
-    return best_auc, best_mask
-
-
-def _top(auc: np.ndarray, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    top_auc, top_mask = np.full(TOP, np.nan), np.zeros(TOP, np.uint64)
-    top_auc[: len(auc)], top_mask[: len(auc)] = auc[:TOP], masks[:TOP]
-    return top_auc, top_mask
+def _best(auc: np.ndarray, masks: np.ndarray, places: int | slice) -> tuple[np.ndarray, np.ndarray]:
+    """Rank subsets along the last axis: higher AUC, then smaller, then lower mask; NaN last. Keep some places."""
+    order = np.lexsort((masks, np.bitwise_count(masks), -auc))[..., :TOP]
+    return np.take_along_axis(auc, order, -1)[..., places], np.take_along_axis(masks, order, -1)[..., places]

@@ -49,5 +49,5 @@ def _unrank(ranks: np.ndarray, width: int, smallest: int, binomials: np.ndarray)
             taken = np.uint64(rank >= without)
             mask |= taken << np.uint64(bit)
             rank -= taken * without
-            size -= np.int64(taken)
+            size -= int(taken > 0)
         ranks[i] = mask

@@ -62,7 +62,9 @@ class CpuBackend:
                 for procedure, row in zip(share, counts, strict=True):
                     pool.start(partial(conclude, tasks, procedure, row), long)
             pool.wait(0)
-        return Outcome(kept, [totals[procedure] for procedure in procedures] if sizes else None)
+        if not sizes:
+            return Outcome(kept, None)
+        return Outcome(kept, Totals(*map(np.array, zip(*(totals[p] for p in procedures), strict=True))))
 
     def _tasks(
         self, problem: Problem, share: list[Procedure], masks: Masks, array: np.ndarray, seconds: float, out: np.ndarray

@@ -66,7 +66,7 @@ def count_by_keys(scores: np.ndarray, anomalies: int, room: Room, counts: np.nda
         sort_lanes(room.keys, scores[first : first + LANES], room.labels)
         scan_lanes(room.keys, len(room.labels), room.found)
         for lane in range(start - first, LANES):
-            count = 2 * np.int64(room.found[0, lane]) - anomalies * (anomalies - 1)
+            count = 2 * room.found[0, lane] - anomalies * (anomalies - 1)
             if room.found[2, lane]:
                 excess = _excess(scores[first + lane], anomalies, room, np.uint64(lane))
                 count = UNSETTLED if excess < 0 else count - excess
@@ -107,7 +107,7 @@ def _excess(scores: np.ndarray, anomalies: int, room: Room, lane: np.uint64) -> 
             normals = room.close[odd : odd + plain]
             for anomaly in room.close[:odd]:
                 for i in range(plain):
-                    excess += np.int64(normals[i] >= anomaly) + np.int64(normals[i] > anomaly)
+                    excess += int(normals[i] >= anomaly) + int(normals[i] > anomaly)
         position, shared = position + odd, shared + 1
     return excess
 
@@ -141,7 +141,7 @@ def _count_sorted(scores: np.ndarray, anomalies: int, precision_unit: float) -> 
             if i == 0 or row[i] != row[i - 1]:
                 upto = below[i]
                 if precision_unit:
-                    term = np.int64(np.rint((anomalies - i) * precision_unit / (anomalies - i + rows - upto)))
+                    term = int(np.rint((anomalies - i) * precision_unit / (anomalies - i + rows - upto)))
                 else:
                     while upto < rows and row[upto] == row[i]:
                         upto += 1

@@ -84,7 +84,7 @@ def _load_tile(typing: Any, keys: Any, scores: Any, labels: Any, stride: Any, ro
 
 
 def _network(size: int, exchanges: Sequence[tuple[int, int]]) -> Any:
-    """Make step(keys, low, high, stride), which works in registers on `size` rows, half from `low` and half from `high`."""
+    """Make step(keys, low, high, stride), which works on `size` rows, half from `low` and half from `high`."""
 
     def step(typing: Any, keys: Any, low: Any, high: Any, stride: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:

@@ -1,12 +1,12 @@
 """Which module scores which family."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpuens.engine.cpu import custom, gaussian, grouped, iforest, knn, order, sums, weighted
 from gpuens.engine.cpu.rows import Rows, Score
 from gpuens.procedures.registry import Procedure
 
-_SCORERS = {
+_SCORERS: dict[str, Callable[[Rows, Sequence[Procedure]], Score]] = {
     "sum": sums.scorer,
     "extreme": order.scorer,
     "median": order.scorer,

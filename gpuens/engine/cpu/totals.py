@@ -4,8 +4,6 @@ A subset adds its count to a few cells, indexed by groups of its mask's bits. Th
 then marginals of those tables.
 """
 
-from functools import cache
-
 import numpy as np
 
 from gpuens.engine import summary
@@ -31,41 +29,58 @@ class Tally:
 
     def __init__(self, problem: Problem, masks: np.ndarray, sizes: tuple[int, int]) -> None:
         self._problem, self._masks, self._sizes = problem, masks, sizes
+        self._pool = summary.pool_thresholds(problem)
         self._by_size = np.zeros((problem.width + 1, summary.FIELDS))
         self._needed = _baselines(masks, problem.singles, problem.scale, problem.slack, self._by_size)
         self._detectors, self._pairs = self._marginals(np.ones(len(masks), np.int64))
 
     def __call__(self, counts: np.ndarray) -> Totals:
+        """Return one procedure's totals, without the leading axis."""
         problem, by_size = self._problem, self._by_size.copy()
-        pool = summary.pool_thresholds(problem)
         histogram, best_counts, best_masks = _tally(
-            counts, self._masks, self._needed, pool, problem.scale, *self._sizes, by_size
+            counts, self._masks, self._needed, self._pool, problem.scale, *self._sizes, by_size
         )
         detectors, pairs = self._marginals(counts)
-        detectors, pairs = np.stack([detectors, self._detectors]), np.stack([pairs, self._pairs])
-        return Totals(by_size, detectors, pairs, histogram, best_counts, best_masks)
+        detectors, pairs = np.array([detectors, self._detectors]), np.array([pairs, self._pairs])
+        return Totals(by_size, detectors, pairs, histogram, best_counts[None], best_masks[None])
 
     def _marginals(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         width = self._problem.width
         bits = min(max(len(counts).bit_length() // 2 - 1, 1), 7, width)
-        groups, holds = -(-width // bits), _holds(bits)
+        groups = -(-width // bits)
         by_size = np.zeros((groups * bits + 1, groups, 1 << bits))
         by_pair = np.zeros((groups, groups, 1 << bits, 1 << bits))
         _scatter(counts, self._masks, bits, *self._sizes, by_size, by_pair)
-        pairs = np.zeros((groups, bits, groups, bits))
-        first, second = np.triu_indices(groups, 1)
-        pairs[first, :, second] = np.einsum(
-            "xa,gxb->gab", holds, np.einsum("gxy,yb->gxb", by_pair[first, second], holds)
-        )
-        own, counted = np.arange(groups), by_size[self._sizes[0] : self._sizes[1] + 1].sum(axis=0)
-        pairs[own, :, own] = np.einsum("gx,xa,xb->gab", counted, holds, holds)
-        detectors = np.einsum("sgx,xa->sga", by_size[: width + 1], holds).reshape(width + 1, -1)
-        return detectors[:, :width], pairs.reshape(groups * bits, -1)[:width, :width]
+        detectors, pairs = _gather(bits, *self._sizes, by_size, by_pair)
+        return detectors[: width + 1, :width], pairs[:width, :width]
 
 
-@cache
-def _holds(bits: int) -> np.ndarray:
-    return np.asfortranarray(np.arange(1 << bits)[:, None] >> np.arange(bits) & 1, dtype=np.float64)
+@jit
+def _gather(
+    bits: int, least: int, most: int, by_size: np.ndarray, by_pair: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add each cell to the detectors, and the pairs, that its index holds."""
+    groups = len(by_pair)
+    detectors, pairs = np.zeros((len(by_size), groups * bits)), np.zeros((groups * bits, groups * bits))
+    with_cell = np.empty(groups * bits)
+    for g in range(groups):
+        for x in range(1, 1 << bits):
+            with_cell[:] = 0
+            for size in range(len(by_size)):
+                for a in range(bits):
+                    detectors[size, g * bits + a] += by_size[size, g, x] * (x >> a & 1)
+                    with_cell[g * bits + a] += by_size[size, g, x] * (x >> a & 1) * (least <= size <= most)
+            for h in range(g + 1, groups):
+                for b in range(bits):
+                    total = 0.0
+                    for y in range(1 << (bits - 1)):
+                        total += by_pair[g, h, x, (y >> b << 1 | 1) << b | y & ((1 << b) - 1)]
+                    with_cell[h * bits + b] = total
+            for a in range(bits):
+                if x >> a & 1:
+                    for b in range(len(with_cell)):
+                        pairs[g * bits + a, b] += with_cell[b]
+    return detectors, pairs
 
 
 @jit
@@ -115,14 +130,15 @@ def _baselines(masks: np.ndarray, singles: np.ndarray, scale: int, slack: int, b
     """Fill the fields that depend only on the masks; return the counts that reach each subset's three baselines."""
     needed, products = np.empty((len(masks), 3), np.int64), np.ones(by_size.shape)
     for i, mask in enumerate(masks):
-        size = np.uint64(popcount(mask))
+        members_count = popcount(mask)
+        size = np.uint64(members_count)
         worst, total, best = scale, 0, 0
         while mask:
             single = singles[np.uint64(lowest_bit(mask))]
             worst, total, best = min(worst, single), total + single, max(best, single)
             mask &= mask - ONE
         by_size[size, SUBSETS] += 1
-        for j, (count, members) in enumerate(((worst, 1), (total, np.int64(size)), (best, 1))):
+        for j, (count, members) in enumerate(((worst, 1), (total, members_count), (best, 1))):
             needed[i, j] = (count + members - 1) // members - slack
             by_size[size, MEMBERS_COUNT + j] += count
             _add_log_error(by_size, products, size, MEMBERS_LOG_ERROR + j, count / (scale * members))
@@ -152,7 +168,7 @@ def _tally(
         of_members = np.int64(count >= needed[i, 0]) + (count >= needed[i, 1]) + (count >= needed[i, 2])
         of_pool = np.int64(count >= pool[0]) + (count >= pool[1]) + (count >= pool[2])
         reached[size, np.uint64(of_members), np.uint64(of_pool)] += 1
-        place = TOP + np.int64(size)
+        place = TOP + popcount(mask)
         if _better(count, mask, best_counts[place], best_masks[place]):
             best_counts[place], best_masks[place] = count, mask
         if least <= np.int64(size) <= most:
@@ -177,4 +193,4 @@ def _tally(
 def _better(count: int, mask: np.uint64, other_count: int, other_mask: np.uint64) -> bool:
     if count != other_count:
         return count > other_count
-    return popcount(mask) < popcount(other_mask) or (popcount(mask) == popcount(other_mask) and mask < other_mask)
+    return popcount(mask) < popcount(other_mask) or (popcount(mask) == popcount(other_mask) and bool(mask < other_mask))

@@ -33,6 +33,7 @@ class Resident:
         if name == "logit":  # logarithms round differently on a card
             return self.device.upload(problem.statistics.logit(problem.columns))
         fitted = problem.statistics.normaliser(name)
+        how: tuple[object, ...]
         if isinstance(fitted, Rank):
             how = (None, None, 0, self.array(name, lambda: fitted.ascending), problem.reference_rows)
         else:

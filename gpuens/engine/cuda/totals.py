@@ -35,7 +35,7 @@ class Tally:
         device, problem = resident.device, resident.problem
         blocks = max(1, min(len(masks) // _SUBSETS_PER_BLOCK, 6 * device.processors // procedures))
         shared, scratch = device.workspace(cells - HISTOGRAM_BINS, blocks * procedures, STATIC_SHARED_BYTES)
-        shape = (procedures, blocks * (TOP + problem.width + 1))
+        shape = (procedures, blocks, TOP + problem.width + 1)
         self._best.append((device.empty(shape, np.int64), device.empty(shape, np.uint64)))
         singles = resident.array("singles", lambda: problem.singles)
         pool = resident.array("pool", lambda: summary.pool_thresholds(problem))
@@ -48,9 +48,9 @@ class Tally:
             *(scratch, self._sums, *self._best[-1]),
         )
 
-    def download(self) -> list[Totals]:
+    def download(self) -> Totals:
         download = self._resident.device.download
         flat = np.split(download(self._sums), np.cumsum([prod(shape) for shape in self._shapes[:-1]]), axis=1)
         sums = [part.reshape(-1, *shape) for part, shape in zip(flat, self._shapes, strict=True)]
         best = [np.hstack([download(batch[i]) for batch in self._best]) for i in range(2)]
-        return [Totals(*parts) for parts in zip(*sums, *best, strict=True)]
+        return Totals(*sums, *best)
