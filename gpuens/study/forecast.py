@@ -27,6 +27,7 @@ class Forecast(NamedTuple):
     host_memory: int
     disk: int
     kept: int
+    on_card: bool
 
     @property
     def work(self) -> str:
@@ -38,7 +39,7 @@ class Forecast(NamedTuple):
         return (
             f"Work: {self.work}\nTime: about {duration(self.seconds)}\n"
             f"Host memory: about {size(self.host_memory)}\nStudy file: about {size(self.disk)}"
-        )
+        ) + "\nDevice memory: at most --device-memory on each card, 4 GB by default" * self.on_card
 
 
 def forecast(study: Study, tasks: Sequence[Task], runner: Runner) -> Forecast:
@@ -54,7 +55,7 @@ def forecast(study: Study, tasks: Sequence[Task], runner: Runner) -> Forecast:
     ]
     memory = _PROGRAM_BYTES + max(working, default=0) + min(summaries, SUMMARY_BUDGET) + min(kept, 16 * MOST_VALUES)
     seconds, disk = sum(task.seconds for task in tasks) / runner.slots, int(summaries * _STORED_SHARE) + kept
-    return Forecast(len(busy), len(study.procedures), ensembles, earlier, seconds, memory, disk, kept)
+    return Forecast(len(busy), len(study.procedures), ensembles, earlier, seconds, memory, disk, kept, runner.on_card)
 
 
 def duration(seconds: float) -> str:
