@@ -15,9 +15,9 @@ import psutil
 
 import gpuens
 from benchmarks import hardware
+from gpuens.clusters import local_cluster
 from gpuens.study import store, units
 from gpuens.study.comparing import differences
-from gpuens.study.devices import local_cluster
 from tests.matrices import make_matrix
 
 OPTIONS: dict[str, Any] = {"procedures": "mean:*,median:zscore,max:zscore", "backend": "cpu", "jobs": 1}

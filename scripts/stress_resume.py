@@ -19,8 +19,8 @@ import numpy as np
 import psutil
 
 import gpuens
+from gpuens.clusters import local_cluster
 from gpuens.study.comparing import differences
-from gpuens.study.devices import local_cluster
 
 PROCEDURES = "mean:zscore,mean:minmax,max:zscore"
 OPTIONS: dict[str, Any] = {"procedures": PROCEDURES, "backend": "cpu"}  # a card would finish before any kill

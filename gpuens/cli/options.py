@@ -19,3 +19,4 @@ jobs = click.option("-j", "--jobs", type=click.IntRange(1), show_default="all", 
 backend = click.option(
     "--backend", type=click.Choice(["auto", "cuda", "cpu"]), default="auto", help="Where to compute."
 )
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Use an existing Dask cluster.")

@@ -19,7 +19,7 @@ from gpuens.errors import InputError, PartialFailure
 from gpuens.files import PathLike, check_output
 from gpuens.notices import log, progress
 
-_SCORER_OPTIONS = ("detectors", "timeout", "memory", "jobs", "cache")
+_SCORER_OPTIONS = ("detectors", "timeout", "memory", "jobs", "cache", "scheduler")
 
 
 def score_to_folder(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import psutil
@@ -23,6 +23,9 @@ from gpuens.errors import InputError
 from gpuens.files import PathLike
 from gpuens.notices import log, progress
 
+if TYPE_CHECKING:
+    from gpuens.detectors.remote import ClusterPool
+
 _SLOWEST_FIRST = ("anogan", "lmdd", "deepsvdd", "vae", "autoencoder", "sod", "cof", "abod", "ocsvm", "kde")
 _WORKER_BYTES = 2**30
 
@@ -41,6 +44,7 @@ def score(
     memory: float = 4,
     jobs: int | None = None,
     cache: bool | PathLike = True,
+    scheduler: Any = None,
     **reading: Any,
 ) -> ScoreMatrix:
     """Split a labelled table, run each detector in a worker process, and return their scores.
@@ -67,10 +71,13 @@ def score(
         Worker processes; by default one per core.
     cache : bool or path
         Whether, or where, to keep finished columns.
+    scheduler : str or distributed.Client, optional
+        A Dask cluster to run the detectors on, `jobs` at a time; by default one per worker thread.
     **reading
         Options of `gpuens.read_table`, such as `label`, `anomaly_label` and `name`.
     """
-    with Scorer(detectors, seed=seed, timeout=timeout, memory=memory, jobs=jobs, cache=cache) as scorer:
+    limits: dict[str, Any] = {"timeout": timeout, "memory": memory, "jobs": jobs}
+    with Scorer(detectors, seed=seed, cache=cache, scheduler=scheduler, **limits) as scorer:
         return scorer.score(read_split(data, y, protocol=protocol, train=train, seed=seed, **reading))
 
 
@@ -100,6 +107,7 @@ class Scorer:
         memory: float = 4,
         jobs: int | None = None,
         cache: bool | PathLike = True,
+        scheduler: Any = None,
     ) -> None:
         if not (timeout > 0 and memory > 0):
             raise InputError(f"timeout and memory must be above 0, not {timeout} and {memory}.")
@@ -111,7 +119,12 @@ class Scorer:
         if jobs is None:
             self.jobs = max(1, min(self.jobs, psutil.virtual_memory().available // _WORKER_BYTES))
         self._cache = ColumnCache(cache_folder() if cache is True else Path(cache) if cache else None)
-        self._pool = Pool(timeout, memory)
+        self._pool: Pool | ClusterPool = Pool(timeout, memory)
+        if scheduler is not None:
+            from gpuens.detectors import remote
+
+            self._pool = remote.ClusterPool(scheduler, timeout, memory)
+            self.jobs = jobs or self._pool.threads
         self._threads = ThreadPoolExecutor(self.jobs, "gpuens-detector")
         if skipped := [detector.name for detector in self.detectors if detector.unavailable]:
             log.warning(f"Skipping {', '.join(skipped)}. Each is neural, so {NEEDS_TORCH}")

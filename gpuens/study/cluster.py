@@ -13,6 +13,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from gpuens.clusters import cards, cluster_errors, connected, local_cluster, wait_for_worker
 from gpuens.cores import core_count
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.engine import cost
@@ -20,9 +21,7 @@ from gpuens.engine.engine import Engine
 from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Subsets
 from gpuens.errors import BackendError, GpuensError, InputError
-from gpuens.notices import log
 from gpuens.procedures.registry import Procedure
-from gpuens.study.devices import cards, cluster_errors, connected, local_cluster
 from gpuens.study.runners import Event, Outcome, evaluate_unit
 from gpuens.study.settings import Settings
 from gpuens.study.units import Unit
@@ -63,9 +62,7 @@ class ClusterRunner:
     def __init__(self, client: Any, choice: _Choice, procedures: Sequence[Procedure], need_cards: bool) -> None:
         self._client, self._choice, self.cores = client, choice, choice.jobs
         with cluster_errors():
-            if not client.nthreads():
-                log.info("Waiting for a Dask worker.")
-                client.submit(int, pure=False).result()  # a task, unlike a wait, makes an adaptive cluster grow
+            wait_for_worker(client)
             workers = client.run(partial(_introduce, choice, procedures))
             threads = client.nthreads()
         for worker in workers.values():

@@ -17,7 +17,7 @@ from tests.study.helpers import matrix, sweep
 dask = pytest.importorskip("dask")
 pytest.importorskip("distributed")
 
-from gpuens.study import devices  # noqa: E402
+from gpuens import clusters  # noqa: E402
 from scripts import stress_resume  # noqa: E402
 
 MATRICES = [matrix(8, name="a"), matrix(7, name="b", reference=False)]
@@ -26,7 +26,7 @@ NO_CARD = {"CUDA_VISIBLE_DEVICES": ""}
 
 @pytest.fixture(scope="module")
 def client():
-    with devices.local_cluster([NO_CARD | {"WHICH": "0"}, NO_CARD | {"WHICH": "1"}]) as client:
+    with clusters.local_cluster([NO_CARD | {"WHICH": "0"}, NO_CARD | {"WHICH": "1"}]) as client:
         yield client
 
 
@@ -71,7 +71,7 @@ def test_python_procedures_travel_and_their_errors_come_back(client, monkeypatch
 def test_cuda_does_not_fall_back_on_workers(client, monkeypatch):
     with pytest.raises(BackendError):
         sweep(MATRICES, scheduler=client, backend="cuda")
-    monkeypatch.setattr("gpuens.study.cluster.local_cluster", lambda environments: devices.connected(client))
+    monkeypatch.setattr("gpuens.study.cluster.local_cluster", lambda environments: clusters.connected(client))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     with pytest.raises(BackendError, match="no usable card"):
         sweep(MATRICES, devices="all", backend="auto")
@@ -86,14 +86,14 @@ def test_an_absent_scheduler_is_a_clear_error():
 
 def test_cards_count_among_the_visible_ones(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert devices.cards("0, 2") == devices.cards([0, 2]) == ["0", "2"]
+    assert clusters.cards("0, 2") == clusters.cards([0, 2]) == ["0", "2"]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,GPU-abc")
-    assert devices.cards("all") == ["4", "GPU-abc"] and devices.cards(1) == ["GPU-abc"]
+    assert clusters.cards("all") == ["4", "GPU-abc"] and clusters.cards(1) == ["GPU-abc"]
     with pytest.raises(BackendError, match="no card 2"):
-        devices.cards("0,2")
+        clusters.cards("0,2")
     for wrong in ("0,0", "first", "-1", "", []):
         with pytest.raises(gpuens.InputError, match="distinct card numbers"):
-            devices.cards(wrong)
+            clusters.cards(wrong)
 
 
 @pytest.fixture(scope="module")

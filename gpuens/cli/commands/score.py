@@ -38,6 +38,7 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @reading.table_options
 @options.seed
 @options.jobs
+@options.scheduler
 @options.overwrite
 @options.quiet
 def score(data: tuple[str, ...], output: str, **settings: Any) -> None:

@@ -51,7 +51,7 @@ def _masks(context: click.Context, parameter: click.Parameter, value: str | None
 @options.jobs
 @click.option("--device-memory", type=_POSITIVE, metavar="GB", show_default="4", help="The most to use on a card.")
 @click.option("--devices", metavar="0,1|all", help="Use several cards, through Dask.")
-@click.option("--scheduler", metavar="ADDRESS", help="Use an existing Dask cluster.")
+@options.scheduler
 @click.option("--shard", metavar="I/N", help="Do part I of N, for `gpuens merge`.")
 @click.option("--checkpoint", type=_POSITIVE, default=15, metavar="SECONDS", help="Time between saves.")
 @click.option("--dry-run", is_flag=True, help="Print the work, time and memory expected, and stop.")

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gpuens.errors import BackendError, GpuensError, InputError
+from gpuens.notices import log
 
 try:
     import dask
@@ -89,6 +90,12 @@ def connected(scheduler: Any) -> Iterator[Any]:
         raise GpuensError(f"Cannot reach the Dask scheduler at {scheduler}: {error}") from None
     with client:
         yield client
+
+
+def wait_for_worker(client: Any) -> None:
+    if not client.nthreads():
+        log.info("Waiting for a Dask worker.")
+        client.submit(int, pure=False).result()  # a task, unlike a wait, makes an adaptive cluster grow
 
 
 @contextmanager
