@@ -17,10 +17,10 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
-from hardware import summary
 from threadpoolctl import threadpool_limits
 
 import gpuens
+from gpuens.environment import summary
 from gpuens.tabulate import render
 
 CASES = [

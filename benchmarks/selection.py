@@ -4,6 +4,8 @@ Each matrix of at least 60 rows is cut to its first 1,200 and split by Stratifie
 random_state=0). A choice is made on three folds and scored on the fourth. The table gives the mean AUC over folds and
 matrices, also for every third matrix, on which the method's constants were set, and for the others.
 
+With --shuffles, it instead runs the whole of `select` on shuffled labels, where the truth is 0.5.
+
     python benchmarks/selection.py scores/
 """
 
@@ -48,11 +50,27 @@ def measure(matrix: gpuens.ScoreMatrix, engine: Engine, verify: bool) -> Iterato
         yield {"choice": "logistic regression", "AUC": auc, "members": len(matrix.names), "supervised": 1.0}
 
 
+def on_shuffled_labels(matrix: gpuens.ScoreMatrix, shuffles: int, backend: str, jobs: int | None) -> pd.Series:
+    rows = []
+    for seed in range(shuffles):
+        labels = np.random.default_rng(seed).permutation(matrix.labels)
+        shuffled = gpuens.ScoreMatrix(matrix.scores, labels, matrix.reference, seconds=matrix.seconds)
+        found = gpuens.select(shuffled, seed=seed, backend=backend, jobs=jobs)
+        covered = found.interval[0] <= 0.5 <= found.interval[1]
+        rows.append([found.auc, found.front["optimistic_auc"].max(), covered, found.beats_single])
+    return pd.Series(np.mean(rows, axis=0), ["estimate", "optimistic", "interval holds 0.5", "claims a gain"])
+
+
 @click.command(help=__doc__)
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--shuffles", type=click.IntRange(1), help="How often to shuffle each matrix's labels.")
 @options.backend
 @options.jobs
-def main(paths: tuple[Path, ...], backend: str, jobs: int | None) -> None:
+def main(paths: tuple[Path, ...], shuffles: int | None, backend: str, jobs: int | None) -> None:
+    if shuffles:
+        found = {p.stem: on_shuffled_labels(gpuens.load_scores(p), shuffles, backend, jobs) for p in score_files(paths)}
+        click.echo(render(pd.DataFrame(found).T.rename_axis("matrix")))
+        return
     engine, rows, count = Engine(backend, jobs), [], 0
     for path in score_files(paths):
         if len((matrix := gpuens.load_scores(path)).labels) >= FEWEST_ROWS:

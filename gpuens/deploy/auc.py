@@ -37,15 +37,15 @@ class Placements(NamedTuple):
         """Return the paired difference from other scores of the same rows."""
         return Placements(self.anomalies - other.anomalies, self.normals - other.normals)
 
-    def margin(self) -> float:
+    def margin(self, widening: float = 1) -> float:
         """Return half the width of a 95% interval."""
-        return _Z95 * self.error
+        return _Z95 * widening * self.error
 
-    def interval(self) -> tuple[float, float]:
+    def interval(self, widening: float = 1) -> tuple[float, float]:
         """Return a 95% interval of Wilson's form, which stays inside [0, 1] and does not vanish at an AUC of 1."""
         auc, fewest = self.auc, min(map(len, self))
         trials = auc * (1 - auc) / self.error**2 if self.error > 1e-12 else fewest
-        pull = _Z95**2 / trials
+        pull = (_Z95 * widening) ** 2 / trials
         centre, half = auc + pull / 2, np.sqrt(pull * auc * (1 - auc) + pull**2 / 4)
         return max(0.0, float(centre - half) / (1 + pull)), min(1.0, float(centre + half) / (1 + pull))
 

@@ -42,7 +42,7 @@ class Ensemble(BaseDetector):
     contamination : float
         The share of the rows given to `fit` that lie above the threshold.
     time_budget : float, optional
-        Seconds for `fit`. Detectors are taken in order, and those not expected to finish in time are skipped.
+        Seconds for `fit`. Detectors are taken in order, and those that would take too long are skipped.
     random_state : int, optional
         Decides the split, and seeds the detectors that have no seed of their own. None draws a seed.
 
@@ -140,7 +140,7 @@ class Ensemble(BaseDetector):
             raise InputError("This model was chosen from scores, so it holds no detectors. Use gpuens.predict.")
         combiner = model.combiner
         scores = combiner.fitted_scores()
-        flagged = float(np.clip(np.mean(scores > model.threshold), 1 / len(scores), 0.5))
+        flagged = float(np.clip(np.mean(scores[combiner.matrix.labels == 0] > model.threshold), 1 / len(scores), 0.5))
         self = cls(model.members.detectors, combiner.procedure, flagged, random_state=combiner.seed)
         self.decision_scores_ = scores
         self._set_n_classes(None)._process_decision_scores()

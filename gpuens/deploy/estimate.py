@@ -12,6 +12,9 @@ from gpuens.errors import InputError
 
 FOLDS = 5
 FEWEST_PER_CLASS = 2 * FOLDS
+# The folds share training rows, so their errors are correlated. Without this, 95% intervals on shuffled labels hold
+# the truth only 88% of the time.
+WIDENING = 1.25
 
 
 class HeldOut(NamedTuple):

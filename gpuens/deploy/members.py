@@ -93,7 +93,8 @@ def fit_members(
 ) -> tuple[Members, ScoreMatrix]:
     """Fit detectors in order, and return those that work with their scores; the matrix says why others are missing.
 
-    Within a `budget` of seconds, a detector is skipped if it is expected to overrun, but one is always fitted.
+    Within a `budget` of seconds, a detector is skipped if it is expected to take over half of what is left, since
+    forecasts are rough and others are waiting. One is always fitted.
     """
     fitted: dict[str, tuple[Any, np.ndarray, np.ndarray]] = {}
     left_out = {
@@ -104,7 +105,7 @@ def fit_members(
 
     def attempt(detector: Detector, in_time: bool) -> None:
         try:
-            if in_time and (expected := _forecast(detector, sample, seed)) > deadline - time.monotonic():
+            if in_time and 2 * (expected := _forecast(detector, sample, seed)) > deadline - time.monotonic():
                 forecasts[detector.name] = expected
             else:
                 fitted[detector.name] = _fit_and_score(detector, sample, seed)

@@ -1,5 +1,6 @@
 """Scoring data with any saved model, a piece at a time."""
 
+from collections import Counter
 from collections.abc import Iterator
 from os import PathLike as OsPathLike
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from gpuens.data.names import listing
 from gpuens.data.table import read_chunks
 from gpuens.deploy.combiner import member_shares
 from gpuens.deploy.model import KIND, Model
@@ -18,6 +20,7 @@ from gpuens.deploy.score_files import holds_scores, score_table
 from gpuens.errors import InputError
 from gpuens.files import PathLike
 from gpuens.model_file import ModelFile
+from gpuens.notices import log
 from gpuens.tabulate import render
 
 if TYPE_CHECKING:
@@ -72,12 +75,17 @@ def predict_chunks(model: Any, data: Any, *, shares: bool = False, sheet: str | 
     model = load_model(model) if isinstance(model, str | OsPathLike) else getattr(model, "model_", model)
     model = model.model if isinstance(model, Selection) else model
     if not isinstance(model, Model):
+        if not hasattr(model, "stack"):
+            raise InputError(f"model must be a model file, a selection or a fitted ensemble, not {model!r}.")
         model = _Stack(model)
     if holds_scores(data, sheet):
         if isinstance(model, _Stack) or model.members:
             raise InputError(f"{data} holds detectors' scores, but this model runs its own detectors on features.")
         data = score_table(Path(data), sheet)
-    for features in read_chunks(data, model.preparation.columns, model.preparation.categories, sheet=sheet):
+    preparation, gaps = model.preparation, Counter[str]()
+    for features in read_chunks(data, preparation.columns, preparation.categories, sheet=sheet):
+        if not np.isnan(preparation.fill).any():  # a gap among detectors' scores is not filled
+            gaps.update(dict(zip(features.columns, features.isna().to_numpy().sum(axis=0).tolist(), strict=True)))
         values = model.member_scores(features)
         scores = model.combine(values)
         columns = {"score": scores, "label": (scores > model.threshold).astype(np.int8)}
@@ -85,6 +93,8 @@ def predict_chunks(model: Any, data: Any, *, shares: bool = False, sheet: str | 
             parts = member_shares(model.combine, values, model.typical).T
             columns |= {f"share_{name}": part for name, part in zip(model.names, parts, strict=True)}
         yield pd.DataFrame(columns)
+    if filled := [f"{name!r} ({count:,})" for name, count in gaps.items() if count]:
+        log.warning(f"The training median stood in for missing values in {listing(filled)}.")
 
 
 def write_csv(chunks: Iterator[pd.DataFrame], stream: BinaryIO) -> None:

@@ -9,7 +9,7 @@ from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import listing
 from gpuens.deploy.choice import CHOSEN, MOST_ROWS_PER_CLASS, PLAIN, SINGLE, Choice, front
 from gpuens.deploy.combiner import SUPERVISED
-from gpuens.deploy.estimate import FOLDS, HeldOut
+from gpuens.deploy.estimate import FOLDS, WIDENING, HeldOut
 from gpuens.deploy.model import Model
 from gpuens.deploy.search import Candidate
 from gpuens.engine.problem import MOST_DETECTORS
@@ -51,9 +51,9 @@ class Selection:
         model.combiner.names = matrix.names
         self.members, self.procedure, self.threshold = model.names, model.combiner.procedure, model.threshold
         chosen = held_out.placements[CHOSEN]
-        self.auc, self.interval, self.best_plain = chosen.auc, chosen.interval(), choice.roles[PLAIN]
+        self.auc, self.interval, self.best_plain = chosen.auc, chosen.interval(WIDENING), choice.roles[PLAIN]
         self._gain = chosen.minus(held_out.placements[SINGLE])
-        self.beats_single = len(self.members) > 1 and self._gain.auc > self._gain.margin()
+        self.beats_single = len(self.members) > 1 and self._gain.auc > self._gain.margin(WIDENING)
         self.exhaustive = choice.search.exhaustive and not choice.shortlisted
         self._roles, self._limits = choice.roles, choice.rules.limits
         tried = [*choice.search.by_price.values(), *choice.search.by_seconds.values(), *choice.heads]
@@ -94,7 +94,7 @@ class Selection:
 
         rows = {}
         for role, placements in self._held_out.placements.items():
-            low, high = placements.interval()
+            low, high = placements.interval(WIDENING)
             rows[role] = {"auc": placements.auc, "low": low, "high": high} | self._facts(self._roles[role])
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("choice")
 
@@ -136,7 +136,7 @@ class Selection:
             f"Chosen: {'a supervised head on' if self.procedure == SUPERVISED else kind} {', '.join(self.members)}.",
             f"Held-out AUC: {self.auc:.3f} (95% interval {self.interval[0]:.3f} to {self.interval[1]:.3f}).",
         ]
-        gain = f"{self._gain.auc:+z.3f} ± {self._gain.margin():.3f}"
+        gain = f"{self._gain.auc:+z.3f} ± {self._gain.margin(WIDENING):.3f}"
         if self.beats_single:
             lines.append(f"It beats the best single detector by {gain}.")
         else:

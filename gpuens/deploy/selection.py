@@ -27,6 +27,7 @@ from gpuens.procedures.registry import resolve
 DEFAULT_DETECTORS = "all,-lmdd,-anogan"
 
 _FOR_SCORE_FILES = ("reference", "label", "anomaly_label", "invert", "ignore", "keep", "sheet")
+_UNSTEADY_IN_PYOD = ("cof", "copod", "ecod", "lmdd", "sod", "vae")
 _DEARER = ("abod", "cof", "kde", "ocsvm", "sod")
 
 
@@ -134,6 +135,11 @@ def _from_scores(data: Any, y: ArrayLike | None, wishes: _Wishes, options: dict[
     if not matrix.has_reference:
         log.warning(f"{matrix.name} has no reference rows, so the rows that make a choice also normalise it.")
     choice, held_out = _choose(*wishes.on(matrix))
+    if risky := [name for name in choice.combiner.members if key(name.partition(":")[0]) in _UNSTEADY_IN_PYOD]:
+        log.warning(
+            f"PyOD's scores from {listing(risky)} change with the batch or the call, so this choice may not carry over "
+            "to other batches. Choose from the table of features, where they are made safe, or use --exclude."
+        )
     negated = named_columns(matrix.name, [*matrix.names, *matrix.left_out], options.get("invert", ()))
     model = Model(score_columns(choice.combiner.members, negated), choice.combiner, choice.threshold)
     return Selection(matrix, model, choice, held_out)

@@ -63,6 +63,11 @@ def test_an_empty_cell_of_a_score_table_is_an_anomaly():
     assert "No finite score from d0" in result.stderr
 
 
+def test_missing_features_are_announced():
+    Path("gaps.csv").write_text("heat,noise\n,0.5\n,1.5\n2.5,3.5\n")
+    assert "missing values in 'heat' (2)." in predict("model", "gaps.csv").stderr
+
+
 def test_the_output_file_is_whole_or_absent(monkeypatch):
     assert predict("model", "new.csv", "-o", "out.csv").stdout == ""
     assert Path("out.csv").read_text() == predict("model", "new.csv").stdout

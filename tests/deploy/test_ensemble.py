@@ -159,7 +159,7 @@ def test_the_time_budget_drops_the_later_detectors():
     assert Ensemble(FEW, time_budget=1e-9).fit(X).members_ == ("gmm",)
 
 
-def test_a_detector_expected_to_overrun_is_skipped(monkeypatch):
+def test_a_detector_expected_to_take_most_of_the_budget_is_skipped(monkeypatch):
     clock = [0.0]
 
     class Quadratic(Norm):
@@ -168,8 +168,8 @@ def test_a_detector_expected_to_overrun_is_skipped(monkeypatch):
 
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     rows = RANDOM.normal(size=(12_500, 2))  # 100 s for the 10,000 training rows, and 4.5 s for the trials
-    assert Ensemble([Quadratic(), Norm()], time_budget=90).fit(rows).members_ == ("norm",)
-    assert Ensemble([Quadratic(), Norm()], time_budget=110).fit(rows).members_ == ("quadratic", "norm")
+    assert Ensemble([Quadratic(), Norm()], time_budget=190).fit(rows).members_ == ("norm",)
+    assert Ensemble([Quadratic(), Norm()], time_budget=220).fit(rows).members_ == ("quadratic", "norm")
 
 
 def test_fit_leaves_the_global_generator_and_the_input_alone():

@@ -108,6 +108,12 @@ def test_many_rows_are_sampled_and_rare_anomalies_are_kept(monkeypatch):
     assert selection.auc > 0.93
 
 
+def test_scores_that_depend_on_their_batch_are_pointed_out(caplog):
+    matrix = shifted([3, 0])
+    select(ScoreMatrix(matrix.scores, matrix.labels, matrix.reference, ["cof", "knn"]))
+    assert "scores from cof change with the batch" in caplog.text
+
+
 def test_the_false_alarm_rate_can_be_set():
     selection, new = select(shifted([1, 1], 600), false_alarms=0.02), shifted([1, 1], 6000, seed=1)
     assert np.mean(selection.combine(new.scores[new.labels == 0]) > selection.threshold) == pytest.approx(
