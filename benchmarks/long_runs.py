@@ -14,7 +14,7 @@ import click
 import psutil
 
 import gpuens
-from benchmarks import hardware
+from gpuens import environment
 from gpuens.clusters import local_cluster
 from gpuens.study import store, units
 from gpuens.study.comparing import differences
@@ -98,7 +98,7 @@ def many_units(count: int) -> None:
 @click.option("--units", "count", default=100_000, help="How many units go through the scheduler.")
 def main(parts: tuple[str, ...], seconds: float, count: int) -> None:
     """Run some parts, by default all. Checkpoints are written to the current folder's disk."""
-    click.echo(hardware.summary())
+    click.echo(environment.summary())
     if chosen := [part for part in (checkpoints, workers) if part.__name__ in parts or not parts]:
         matrices = workload(seconds)
         expected, plain = timed(lambda: gpuens.sweep(matrices, checkpoint=1e9, **OPTIONS))

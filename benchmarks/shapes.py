@@ -88,6 +88,7 @@ def main(backend: str, budget: float, command: bool, only: str) -> None:
                         ["sweep", folder, "-qo", f"{folder}/s.h5", *flags]
                     )
             rows.append(row)
+            click.echo(f"{case}, {label} procedures: {subsets:,} subsets in {seconds:.3g} s", err=True)
     click.echo(f"{engine.description}; {environment.summary()}")
     click.echo(pd.DataFrame(rows).to_string(index=False, float_format="{:.3g}".format))
 

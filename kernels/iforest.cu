@@ -176,27 +176,32 @@ KERNEL __launch_bounds__(512) void walk_trees(const float* values, int width, in
     for (int detector = 0; detector < width; ++detector)
         shared_memory<float>()[detector * blockDim.x + threadIdx.x] = values[detector * rows + min(row, rows - 1)];
 
+    // The threads are dealt out to the staged trees. Each fetches its first record while the trees before are walked.
+    const int team = blockDim.x / staged, own = threadIdx.x / team, place = threadIdx.x % team;
+    const auto put = [&](int slot, u32 x, int child, u32 feature) {
+        nodes[own * capacity + slot] = make_uint2(x, u32(own % TOGETHER * capacity + child) * 8 << 16 | feature);
+    };
     for (i64 subset = blockIdx.y; subset < subsets; subset += gridDim.y) {
+        const auto size_of = [&](int tree) { return own < staged && tree < TREES ? sizes[subset * TREES + tree] : 0; };
+        const auto fetch = [&](int tree, int i, int size) {
+            return i < size ? __ldg(trees + first_record(subset, tree, sampled) + INTERLEAVED * i) : uint4{};
+        };
+        int size = size_of(own), next_size = size_of(staged + own);
+        uint4 record = fetch(own, place, size);
         u32 total = 0;
         for (int first = 0; first < TREES; first += staged) {
             const int count = min(staged, TREES - first);
             __syncthreads();
-            // Half a warp unpacks a tree.
-            for (int t = threadIdx.x / 16; t < count; t += blockDim.x / 16) {
-                const uint4* records = trees + first_record(subset, first + t, sampled);
-                const int size = sizes[subset * TREES + first + t];
-                const auto put = [&](int slot, u32 x, int child, u32 feature) {
-                    nodes[t * capacity + slot] = make_uint2(x, u32(t % TOGETHER * capacity + child) * 8 << 16 | feature);
-                };
-#pragma unroll 2
-                for (int i = threadIdx.x % 16; i < size; i += 16) {
-                    const uint4 record = __ldg(records + INTERLEAVED * i);
-                    const int slot = record.y >> 16, left = 2 * i + 2;
-                    put(slot, record.x, (record.x & LEAF) == LEAF ? slot : left, record.y & 0xffff);
-                    if (record.z) put(left, record.z, left, 0);
-                    if (record.w) put(left + 1, record.w, left + 1, 0);
-                }
+            for (int i = place; i < size; i += team) {
+                const uint4 following = fetch(first + own, i + team, size);
+                const int slot = record.y >> 16, left = 2 * i + 2;
+                put(slot, record.x, (record.x & LEAF) == LEAF ? slot : left, record.y & 0xffff);
+                if (record.z) put(left, record.z, left, 0);
+                if (record.w) put(left + 1, record.w, left + 1, 0);
+                record = following;
             }
+            size = next_size, next_size = size_of(first + 2 * staged + own);
+            record = fetch(first + staged + own, place, size);
             __syncthreads();
             for (int t = 0; t < count; t += TOGETHER) {
                 const char* group = reinterpret_cast<const char*>(nodes + t * capacity);

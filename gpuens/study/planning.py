@@ -126,8 +126,10 @@ class Planner:
         width, least = item.shape.width, settings.min_size
         if self._explicit and width < least:
             raise InputError(f"{item.label} has {width} usable detectors, fewer than --min-size {least}.")
+        # Each matrix draws a sample of its own, so that sampling errors average out over the data sets.
+        seed = settings.seed ^ int(item.facts["digest"][:8], 16)
         try:
-            subsets = choose_subsets(width, least, settings.max_size, settings.sample, settings.masks, settings.seed)
+            subsets = choose_subsets(width, least, settings.max_size, settings.sample, settings.masks, seed)
         except InputError as error:
             raise InputError(f"{item.label}: {error}") from None
         if settings.masks is not None and not subsets.population:

@@ -2,25 +2,15 @@
 
 import click
 
-from gpuens.cli import options
+from gpuens.cli import analysis_options, options
 from gpuens.notices import log
 from gpuens.tabulate import FORMATS, render
 
 
 @click.command()
 @click.argument("study", type=click.Path())
-@click.option(
-    "--baseline",
-    type=click.Choice(["members", "pool"]),
-    default="members",
-    help="Compare a subset with its own members, or with all detectors of its data set.",
-)
-@click.option(
-    "--weighting",
-    type=click.Choice(["dataset", "subset"]),
-    default="dataset",
-    help="Count each data set once, or each subset.",
-)
+@analysis_options.baseline
+@analysis_options.weighting
 @click.option(
     "--show",
     type=click.Choice(["procedures", "by-dataset", "datasets", "detectors"]),

@@ -41,7 +41,7 @@ class CpuBackend:
     ) -> Outcome:
         kept = np.empty((len(procedures), len(masks)), np.int64) if keep else None
         totals: dict[Procedure, Totals] = {}
-        pool = _Pool(self.jobs)
+        pool = _Pool(self.jobs, 3 * min(self.jobs, len(masks)))
         array = as_array(masks)
 
         def conclude(tasks: list[Future], procedure: Procedure, counts: np.ndarray) -> None:
@@ -103,13 +103,13 @@ def _count(problem: Problem, score: Score, block: int, masks: np.ndarray, out: n
 class _Pool:
     """Threads with a short queue, which bounds memory and lets an error or Ctrl-C stop the run soon."""
 
-    def __init__(self, jobs: int) -> None:
-        self.threads, self._jobs = ThreadPoolExecutor(jobs), jobs
+    def __init__(self, jobs: int, queue: int) -> None:
+        self.threads, self._jobs, self._queue = ThreadPoolExecutor(jobs), jobs, queue
         self._running: deque[Future] = deque()
 
     def start(self, task: Callable[[], object], in_thread: bool) -> Future:
         if in_thread and self._jobs > 1:
-            self.wait(3 * self._jobs)
+            self.wait(self._queue)
             self._running.append(self.threads.submit(task))
             return self._running[-1]
         done: Future = Future()

@@ -10,18 +10,17 @@ import numpy as np
 
 from gpuens.engine.cpu.rows import Rows, Score, normalised
 from gpuens.engine.cpu.sums import SubsetSums
-from gpuens.engine.jit import ONE, lean, lowest_bit, popcount
+from gpuens.engine.jit import ONE, jit, lean, lowest_bit, popcount
 from gpuens.procedures.registry import Procedure
+
+_TILE = 128
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
     """The scores are twice the statistic."""
     (procedure,) = procedures
-    values = normalised(rows, procedure).T
-    order = np.argsort(-values if procedure.combiner == "max" else values, axis=1)
-    ordered = np.ascontiguousarray(np.take_along_axis(values, order, axis=1))
-    places = np.empty(values.T.shape, np.uint64)
-    np.put_along_axis(places.T, order, ONE << np.arange(values.shape[1], dtype=np.uint64), axis=1)
+    sign = -1.0 if procedure.combiner == "max" else 1.0
+    ordered, places = _order_rows(normalised(rows, procedure), sign)
     positions = SubsetSums(places, rows.group_bits)
 
     def score(masks: np.ndarray, out: np.ndarray) -> None:
@@ -29,6 +28,24 @@ def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
         _pick(ordered, procedure.combiner == "median", masks, out[0])
 
     return score
+
+
+@jit
+def _order_rows(values: np.ndarray, sign: float) -> tuple[np.ndarray, np.ndarray]:
+    """Sort each row by `sign` × value. Return the values as (rows, places), and each detector's place as one bit."""
+    width, rows = values.shape
+    ordered, places = np.empty((rows, width)), np.zeros((width, rows), np.uint64)
+    for start in range(0, rows, _TILE):
+        for detector in range(width):
+            x, place = values[detector, start : start + _TILE], places[detector, start : start + _TILE]
+            for other in range(width):
+                y = values[other, start : start + _TILE]
+                for row in range(len(x)):
+                    place[row] += np.uint64((sign * y[row] < sign * x[row]) | ((y[row] == x[row]) & (other < detector)))
+            for row in range(len(x)):
+                ordered[start + row, place[row]] = x[row]
+                place[row] = ONE << place[row]
+    return ordered, places
 
 
 @lean

@@ -1,5 +1,6 @@
 """The CUDA backend: batches the masks, calls each family's launcher, and checks sweeps against the CPU."""
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,6 +27,7 @@ _LAUNCHERS = {
     "iforest": iforest.run,
 }
 _SPOT_CHECKS = 3
+_SHARE_OF_TIME_CHECKING = 0.05
 _LEAST_WORKING_BYTES = 1 << 16
 
 
@@ -37,12 +39,14 @@ class CudaBackend:
         self.description = self._device.description
         self._resident: Resident | None = None
         self._memory = 0
+        self._next_checks: dict[Procedure, float] = {}
 
     def run(
         self, problem: Problem, procedures: Sequence[Procedure], masks: Masks, sizes: tuple[int, int] | None, keep: bool
     ) -> Outcome:
         if not self._resident or self._resident.problem is not problem:
             self._resident, self._memory = Resident(self._device, problem), self._device.memory
+            self._next_checks.clear()
         while self._memory >= _LEAST_WORKING_BYTES:
             try:
                 return self._run(self._resident, procedures, masks, sizes, keep)
@@ -88,17 +92,25 @@ class CudaBackend:
         return made
 
     def _spot_check(self, problem: Problem, procedures: Sequence[Procedure], masks: Masks, counts: Array) -> None:
-        """Recompute a few subsets on the CPU while the card works. The backends round alike, so any gap is a fault."""
-        device = self._device
+        """Recompute a few subsets on the CPU while the card works. The backends round alike, so any gap is a fault.
+
+        Every procedure is checked on its first batch of a matrix, and again as often as costs little time.
+        """
+        device, start = self._device, time.monotonic()
+        if all(self._next_checks.get(procedure, start) > start for procedure in procedures):
+            return
         random = np.random.default_rng([problem.seed, int(masks[0]), problem.rows])
         positions = np.unique(random.integers(len(masks), size=_SPOT_CHECKS))
         picked = device.empty((len(procedures), len(positions)), np.int64)
         arguments = (counts, len(procedures), len(masks), device.upload(positions), len(positions), picked)
         device.for_each(Kernel("prepare.cu", "pick"), picked.size, *arguments)
         chosen = np.array([masks[position] for position in positions.tolist()], np.uint64)
-        expected, found = self._cpu.run(problem, procedures, chosen, None, True).counts, device.download(picked)
+        expected = self._cpu.run(problem, procedures, chosen, None, True).counts
+        self._next_checks |= dict.fromkeys(procedures, start + (time.monotonic() - start) / _SHARE_OF_TIME_CHECKING)
+        found = device.download(picked)
         assert expected is not None
         for row, column in np.argwhere(found != expected):
+            self._next_checks.clear()
             raise BackendError(
                 f"{problem.matrix.name}, {procedures[row].name}, mask {chosen[column]:#x}: the card "
                 f"({self.description}) gave {found[row, column] / problem.scale:.17g} and the CPU "

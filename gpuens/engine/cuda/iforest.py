@@ -10,6 +10,7 @@ from gpuens.procedures.forest import TREES, Forest, single_precision
 
 _TOGETHER = _INTERLEAVED = 4  # as in the kernel
 _TILE_BYTES = 32 << 10
+_STAGED_RECORDS = 1024
 _THREADS = 128
 
 
@@ -28,7 +29,10 @@ def run(job: Job) -> None:
     tiles = -(-rows // min(512, _TILE_BYTES // (4 * width) // 32 * 32))
     tile = -(-rows // (32 * tiles)) * 32
     tree_bytes = 16 * forest.rows
-    staged = _TOGETHER * min(TREES // _TOGETHER, max(1, min(64 * tile, 16 << 10) // (_TOGETHER * tree_bytes)))
+    # Room for a few records per thread; more trees at a time would only cost shared memory.
+    staged = _TOGETHER * min(
+        max(1, min(3 * tile, _STAGED_RECORDS) // (_TOGETHER * forest.rows)), min(tile, TREES) // _TOGETHER
+    )
 
     for part in job.batches(TREES * (tree_bytes + 4) + 8 * rows):
         masks = job.masks[part]

@@ -18,6 +18,7 @@ KERNEL = Kernel("totals.cu", "add_totals", tuple((name, getattr(summary, name)) 
 _THREADS = 320
 STATIC_SHARED_BYTES = 22 << 10
 _SUBSETS_PER_BLOCK = 1024
+_BLOCKS_PER_PROCESSOR = 5
 
 
 class Tally:
@@ -33,7 +34,7 @@ class Tally:
     def add(self, counts: Array, masks: Array) -> None:
         resident, (procedures, cells) = self._resident, self._sums.shape
         device, problem = resident.device, resident.problem
-        blocks = max(1, min(len(masks) // _SUBSETS_PER_BLOCK, 6 * device.processors // procedures))
+        blocks = max(1, min(len(masks) // _SUBSETS_PER_BLOCK, _BLOCKS_PER_PROCESSOR * device.processors // procedures))
         shared, scratch = device.workspace(cells - HISTOGRAM_BINS, blocks * procedures, STATIC_SHARED_BYTES)
         shape = (procedures, blocks, TOP + problem.width + 1)
         self._best.append((device.empty(shape, np.int64), device.empty(shape, np.uint64)))
