@@ -72,10 +72,10 @@ def paper_code(matrix: ScoreMatrix, procedures: list[Procedure]) -> Baseline:
     return run
 
 
-def batched_numpy(matrix: ScoreMatrix, procedures: list[Procedure]) -> Baseline:
+def batched_numpy(matrix: ScoreMatrix, procedures: list[Procedure], scores_per_block: int) -> Baseline:
     """A matrix product, or a masked maximum or median, followed by SciPy's rankdata."""
     terms, anomalies = [_terms(matrix, procedure).T.copy() for procedure in procedures], int(matrix.labels.sum())
-    labels, block = matrix.labels.astype(float), max(1, 50_000 // len(matrix.labels))
+    labels, block = matrix.labels.astype(float), max(1, scores_per_block // len(matrix.labels))
 
     def combine(procedure: Procedure, x: np.ndarray, bits: np.ndarray) -> np.ndarray:
         if procedure.family == "sum":

@@ -65,7 +65,8 @@ def rivals(
             yield from baselines.batched_torch(matrix, procedures)
         return
     if family in ("sum", "median", "extreme"):
-        yield "NumPy and rankdata", baselines.batched_numpy(matrix, procedures)
+        for scores in (4_000, 16_000, 128_000):
+            yield f"NumPy and rankdata, blocks of {scores:,}", baselines.batched_numpy(matrix, procedures, scores)
     else:
         yield "scikit-learn loop", baselines.scikit_learn_loop(matrix, procedures)
     if find_spec("anoens"):

@@ -8,46 +8,57 @@ from gpuens.engine.jit import ONE, jit, mix
 
 _BINOMIALS = np.array([[comb(n, k) for k in range(65)] for n in range(65)], np.uint64)
 _ROUNDS = 8
+_BLOCK = 512  # each step runs over a block of ranks, so that it need not wait for the one before
 
 
 def masks_at(start: int, stop: int, width: int, sizes: tuple[int, int], seed: int | None) -> np.ndarray:
     """Return part of the list of all subsets of some sizes: by size and mask, or shuffled by `seed`."""
     ranks = np.arange(start, stop, dtype=np.uint64)
+    firsts = [sum(comb(width, size) for size in range(sizes[0], end)) for end in range(sizes[0], sizes[1] + 2)]
     if seed is not None:
-        last = sum(comb(width, size) for size in range(sizes[0], sizes[1] + 1)) - 1
+        last = firsts[-1] - 1
         keys = np.random.default_rng(seed).integers(2**64, size=_ROUNDS, dtype=np.uint64)
-        _shuffle(ranks, np.uint64(last), np.uint64(max(1, (last.bit_length() + 1) // 2)), keys)
-    _unrank(ranks, width, sizes[0], _BINOMIALS)
-    return ranks
+        _shuffle(ranks, max(last.bit_length(), 2), keys)
+        outside = np.flatnonzero(ranks > last)
+        while len(outside):  # following the permutation until it lands inside again permutes the inside
+            moved = ranks[outside]
+            _shuffle(moved, max(last.bit_length(), 2), keys)
+            ranks[outside] = moved
+            outside = outside[moved > last]
+    return _unrank(ranks, width, sizes[0], np.array(firsts[:-1], np.uint64), _BINOMIALS)
 
 
 @jit
-def _shuffle(ranks: np.ndarray, last: np.uint64, half: np.uint64, keys: np.ndarray) -> None:
-    """Apply a permutation of 0 to `last` that needs no memory: a Feistel network, repeated until it lands inside."""
-    lower = (ONE << half) - ONE
-    for i, rank in enumerate(ranks):
-        while True:
-            left, right = rank >> half, rank & lower
-            for key in keys:
-                left, right = right, left ^ (mix(right + key) & lower)
-            rank = (left << half) | right
-            if rank <= last:
-                break
-        ranks[i] = rank
+def _shuffle(ranks: np.ndarray, bits: int, keys: np.ndarray) -> None:
+    """Apply a permutation of the numbers of `bits` bits that needs no memory: a Feistel network."""
+    for start in range(0, len(ranks), _BLOCK):
+        block, low = ranks[start : start + _BLOCK], np.uint64(bits // 2)
+        for key in keys:
+            high = np.uint64(bits) - low
+            for i in range(len(block)):
+                kept = block[i] & ((ONE << low) - ONE)
+                block[i] = kept << high | ((block[i] >> low) ^ mix(kept + key)) & ((ONE << high) - ONE)
+            low = high
 
 
 @jit
-def _unrank(ranks: np.ndarray, width: int, smallest: int, binomials: np.ndarray) -> None:
-    for i, rank in enumerate(ranks):
-        size = smallest
-        while rank >= binomials[width, size]:
-            rank -= binomials[width, size]
-            size += 1
-        mask = np.uint64(0)
+def _unrank(ranks: np.ndarray, width: int, smallest: int, firsts: np.ndarray, binomials: np.ndarray) -> np.ndarray:
+    """`firsts` holds the first rank of each size. The ranks are used up."""
+    masks, sizes = np.zeros(len(ranks), np.uint64), np.empty(_BLOCK, np.uint64)
+    for start in range(0, len(ranks), _BLOCK):
+        block, made = ranks[start : start + _BLOCK], masks[start : start + _BLOCK]
+        sizes[:] = 0
+        for first in firsts[1:]:
+            for i in range(len(block)):
+                sizes[i] += np.uint64(block[i] >= first)
+        for i in range(len(block)):
+            block[i] -= firsts[sizes[i]]
+            sizes[i] += np.uint64(smallest)
         for bit in range(width - 1, -1, -1):
-            without = binomials[bit, size]
-            taken = np.uint64(rank >= without)
-            mask |= taken << np.uint64(bit)
-            rank -= taken * without
-            size -= int(taken > 0)
-        ranks[i] = mask
+            without = binomials[bit]
+            for i in range(len(block)):
+                taken = np.uint64(block[i] >= without[sizes[i]])
+                made[i] += made[i] + taken
+                block[i] -= taken * without[sizes[i]]
+                sizes[i] -= taken
+    return masks
