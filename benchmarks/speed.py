@@ -47,6 +47,8 @@ def ours(engine: Engine, problem: Problem, procedures: list[Procedure], budget: 
     """Seconds per subset, summaries included: on all subsets, or on even spots of them if that would take too long."""
     total = 1 << problem.width
     share = budget / engine.seconds(problem, procedures, total, True)
+    if procedures[0].family == "extreme" and problem.width <= 24:
+        share = 1  # the CPU's transform costs nearly as much on a spot as on all subsets
     length = max(8, 1 << max(0, int(total * share / _SPOTS).bit_length() - 1))
     spots = np.random.default_rng(0).integers(1, total // length, _SPOTS // 2) * length if share < 0.5 else []
     # Each spot comes with its mirror image, so that the subsets have the average size.

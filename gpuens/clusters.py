@@ -15,7 +15,7 @@ try:
     import dask
     import distributed
 except ImportError:
-    raise InputError("--devices and --scheduler need Dask. Install it with: pip install 'gpuens[dask]'") from None
+    raise InputError("--devices and --scheduler need Dask. In the gpuens folder, run: pip install '.[dask]'") from None
 
 _LOOPBACK = "127.0.0.1"
 _PRIVATE = {"host": _LOOPBACK, "dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}

@@ -1,5 +1,6 @@
 // The weights of greedy: 1 for the chosen members, 0 for the others. One thread per subset.
 // In: procedures.statistics.Targets. Twin: engine.cpu.greedy.
+// CAPACITY is at least `width`.
 #include "common.cuh"
 
 KERNEL void greedy_weights(const u64* owners, const double* values, const double* gram, int rows, int candidates,
@@ -8,8 +9,8 @@ KERNEL void greedy_weights(const u64* owners, const double* values, const double
     const i64 subset = thread_index();
     if (subset >= subsets) return;
     const u64 mask = masks[subset];
-    unsigned char members[MOST_DETECTORS];
-    unsigned short targets[5 * MOST_DETECTORS];
+    unsigned char members[CAPACITY];
+    unsigned short targets[5 * CAPACITY];
     const int k = list_members(mask, members);
     int count = 0;
     for (int candidate = 0; candidate < candidates; ++candidate)
@@ -17,7 +18,7 @@ KERNEL void greedy_weights(const u64* owners, const double* values, const double
 
     u64 chosen = count == rows ? ~0ull : 0;
     if (!chosen) {
-        double mean[MOST_DETECTORS], variance[MOST_DETECTORS], with_target[MOST_DETECTORS], with_sum[MOST_DETECTORS];
+        double mean[CAPACITY], variance[CAPACITY], with_target[CAPACITY], with_sum[CAPACITY];
         const double plain = 1 / (2.0 * (rows - 5)), extra = TARGET_WEIGHT - plain, total = plain * rows + extra * count;
         const double target_variance = TARGET_WEIGHT * count * (1 - TARGET_WEIGHT * count / total);
         const auto covariance = [&](int i, int j, double mean_i, double mean_j) {

@@ -1,12 +1,13 @@
 // The weights of irt, by EM on the members' covariance. One thread per subset. Twin: engine.cpu.irt.
+// CAPACITY is at least `width`.
 #include "common.cuh"
 
 KERNEL void irt_weights(const double* covariance, double settled, int width, const u64* masks, int subsets,
                         double* weights) {
     const i64 subset = thread_index();
     if (subset >= subsets) return;
-    unsigned char members[MOST_DETECTORS];
-    double loading[MOST_DETECTORS], precision[MOST_DETECTORS], w[MOST_DETECTORS];
+    unsigned char members[CAPACITY];
+    double loading[CAPACITY], precision[CAPACITY], w[CAPACITY];
     const int k = list_members(masks[subset], members);
     for (int i = 0; i < k; ++i) loading[i] = precision[i] = 1;
     for (int round = 0; round < 200; ++round) {

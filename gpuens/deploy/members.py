@@ -12,13 +12,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core.dispatcher import Dispatcher
 from threadpoolctl import threadpool_limits
 
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.deploy.combining import score_matrix
 from gpuens.deploy.rowwise import pyod_kind, rowwise
-from gpuens.detectors.models import anomaly_scores, build, seed_globals
+from gpuens.detectors.models import anomaly_scores, build, cache_compiled_code, seed_globals
 from gpuens.detectors.specs import PRESETS, Detector, pyod_modules
 from gpuens.errors import GpuensError, InputError
 
@@ -172,19 +171,10 @@ def from_description(description: dict[str, str]) -> Detector:
 def _fit(detector: Detector, train: np.ndarray, seed: int) -> Any:
     seed_globals(seed)
     model = build(rowwise(detector, train, seed), train.shape[1], seed)
-    _cache_compiled_code()
+    cache_compiled_code()
     seed_globals(seed)
     model.fit(train.copy())  # a detector may write to its input
     return model
-
-
-def _cache_compiled_code() -> None:
-    """Let Numba keep PyOD's functions on disk: compiling them takes longer than most fits."""
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith("pyod.")]
-    for function in (value for module in modules for value in vars(module).values() if isinstance(value, Dispatcher)):
-        if not function.signatures:
-            with contextlib.suppress(RuntimeError):  # no folder is writable
-                function.enable_caching()
 
 
 def _fit_and_score(detector: Detector, sample: Sample, seed: int) -> tuple[Any, np.ndarray, np.ndarray]:

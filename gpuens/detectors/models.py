@@ -1,5 +1,6 @@
 """Building and fitting one detector reproducibly, in whichever process calls."""
 
+import contextlib
 import copy
 import inspect
 import random
@@ -7,6 +8,7 @@ import sys
 from typing import Any
 
 import numpy as np
+from numba.core.dispatcher import Dispatcher
 
 from gpuens.detectors.specs import Detector, pyod_class
 
@@ -33,6 +35,15 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed)  # noqa: NPY002
     if "torch" in sys.modules:
         sys.modules["torch"].manual_seed(seed)
+
+
+def cache_compiled_code() -> None:
+    """Let Numba keep the functions of the PyOD modules loaded so far on disk: compiling takes longer than most fits."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("pyod.")]
+    for function in (value for module in modules for value in vars(module).values() if isinstance(value, Dispatcher)):
+        if not function.signatures:
+            with contextlib.suppress(RuntimeError):  # no folder is writable
+                function.enable_caching()
 
 
 def lower_is_anomalous(model: Any) -> bool:

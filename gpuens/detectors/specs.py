@@ -26,7 +26,7 @@ PRESETS = {
     "paper": _TWELVE,
     "quick": ("inne", "gmm", "ocsvm", "hbos", "lof", "knn", "iforest", "cblof", "pca", "kde", "loda", "ecod"),
 }
-NEEDS_TORCH = "it needs PyTorch: pip install 'gpuens[deep]'"
+NEEDS_TORCH = "it needs PyTorch: pip install '.[deep]' in the gpuens folder"
 
 _NOT_FOR_TABLES = re.compile(r"^(_|ts_|pyg_|audio|embedding|combination|thresholds|xgbod|devnet)|base|_new$")
 _OUTSIDE_BRACKETS = r"(?![^\[({]*[\])}])"

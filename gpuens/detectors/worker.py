@@ -19,11 +19,10 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from numba.core.dispatcher import Dispatcher
 from numba.core.event import install_timer
 
 from gpuens.detectors.column import Column
-from gpuens.detectors.models import anomaly_scores, build, seed_globals
+from gpuens.detectors.models import anomaly_scores, build, cache_compiled_code, seed_globals
 
 _PR_SET_PDEATHSIG = 1
 _LONGEST_REASON = 200
@@ -77,14 +76,10 @@ def _fit(pickled: bytes, seed: int, rows: list[np.ndarray], answer: Callable[[ob
 
 
 def _finish_loading() -> None:
-    """Pay one-off costs before the clock starts, and let Numba keep PyOD's compiled functions on disk."""
+    """Pay one-off costs before the clock starts."""
     if "torch" in sys.modules:
         import torch._dynamo  # noqa: F401  (the first optimiser imports it, which takes seconds)
-    for name in [name for name in sys.modules if name.startswith("pyod.")]:
-        for function in vars(sys.modules[name]).values():
-            if isinstance(function, Dispatcher) and not function.signatures:
-                with contextlib.suppress(RuntimeError):  # no folder is writable
-                    function.enable_caching()
+    cache_compiled_code()
     gc.freeze()
 
 

@@ -15,7 +15,9 @@ _NANOSECONDS = {
     "cuda": {"sum": 5e-4, "extreme": 6e-4, "median": 8e-4, "grouped": 2e-3, "weighted": 2e-3, "gaussian": 4e-4,
              "knn": 3e-3, "iforest": 9e-4},
 }  # fmt: skip
-_EXACT_SORT_FACTOR = 4  # average precision sorts float64 scores
+_EXACT_SORT_FACTOR = 5  # average precision, and very many rows, sort float64 scores
+_MOST_QUICK_ROWS = 1 << 15
+_MOST_CACHED_REFERENCE_ROWS = 1728  # beyond, knn reads every member's column for every subset
 _ZETA_NANOSECONDS_PER_PAIR_STEP = 10
 _ZETA_NANOSECONDS_PER_SUBSET = 30
 
@@ -42,12 +44,14 @@ def _transform_seconds(problem: Problem, subsets: int) -> float:
 
 def _steps(problem: Problem, procedure: Procedure) -> float:
     rows, members = problem.rows, problem.width / 2
-    counting = (rows + 20) * log2(rows + 20) * (_EXACT_SORT_FACTOR if problem.metric == "ap" else 1)
+    exact = problem.metric == "ap" or rows > _MOST_QUICK_ROWS
+    counting = (rows + 20) * log2(rows + 20) * (_EXACT_SORT_FACTOR if exact else 1)
+    per_distance = max(1, members / 4) if problem.reference_rows > _MOST_CACHED_REFERENCE_ROWS else 1
     sample = min(problem.reference_rows, MOST_ROWS)
     return counting + {
         "weighted": 100 * members**2,
         "gaussian": (rows + members) * members**2,
-        "knn": rows * (problem.reference_rows + 100),
+        "knn": rows * (problem.reference_rows + 100) * per_distance,
         "iforest": TREES * (rows * log2(sample) + 150 * sample**0.6),
         "custom": 2e7 if procedure.name == "exemplar" else 2e4 + 10 * rows * members,
     }.get(procedure.family, 0)

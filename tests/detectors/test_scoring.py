@@ -203,6 +203,6 @@ def test_without_torch_the_neural_detectors_are_skipped(fitted, monkeypatch, cap
     matrix = gpuens.score(X, Y, detectors="knn,vae,deepsvdd:epochs=3")
     assert fitted == ["knn"]
     assert matrix.left_out == dict.fromkeys(["vae", "deepsvdd:epochs=3"], specs.NEEDS_TORCH)
-    assert caplog.text.count("pip install 'gpuens[deep]'") == 1
+    assert caplog.text.count("pip install '.[deep]'") == 1
     with pytest.raises(gpuens.InputError, match=r"no usable detector \(vae: it needs PyTorch"):
         gpuens.score(X, Y, detectors="vae")

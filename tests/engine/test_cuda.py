@@ -115,6 +115,15 @@ def test_no_memory_is_a_clear_error(host, monkeypatch):
         evaluate(make_matrix(normals=5000), "mean:zscore", [1], "cuda")
 
 
+def test_host_memory_is_not_blamed_on_the_card(host, monkeypatch):
+    def exhausted(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr("gpuens.engine.cpu.backend.CpuBackend.run", exhausted)
+    with pytest.raises(MemoryError):
+        Engine("cuda").summarise(Problem(make_matrix()), resolve("mean:zscore"), range(1, 9), (1, 6))
+
+
 def test_a_faulty_card_stops_the_sweep(host, monkeypatch):
     launch = host._launch
 

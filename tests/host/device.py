@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuens.engine.cuda import source
-from gpuens.engine.cuda.device import Device
+from gpuens.engine.cuda.device import Device, DeviceMemoryError
 
 HERE = Path(__file__).parent
 FLAGS = (
@@ -53,7 +53,7 @@ class HostDevice(Device):
     def empty(self, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         if self.allocated + size > self.memory:
-            raise MemoryError
+            raise DeviceMemoryError
         garbage = np.full(size, 0xA5, np.uint8)
         self.allocated += size
         weakref.finalize(garbage, self._free, size)

@@ -21,12 +21,13 @@ from gpuens.engine.jit import aligned
 from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Masks, as_array
 from gpuens.engine.summary import Totals
-from gpuens.procedures.registry import Procedure
+from gpuens.procedures.registry import NEIGHBOURS, Procedure
 
 _TASK_SECONDS = 0.1
 _INLINE_SECONDS = 1e-3  # shorter tasks are not worth a thread
 _BLOCK_SCORES = 1 << 15  # per core: more cores need longer calls to stay off each other's GIL
 _MOST_BLOCK_SCORES = 1 << 19
+_WORKING_BYTES = 1 << 30
 
 
 class CpuBackend:
@@ -41,7 +42,8 @@ class CpuBackend:
     ) -> Outcome:
         kept = np.empty((len(procedures), len(masks)), np.int64) if keep else None
         totals: dict[Procedure, Totals] = {}
-        pool = _Pool(self.jobs, 3 * min(self.jobs, len(masks)))
+        threads = max(1, min(self.jobs, _WORKING_BYTES // _bytes_per_thread(problem, procedures)))
+        pool = _Pool(threads, 3 * min(threads, len(masks)))
         array = as_array(masks)
 
         def conclude(tasks: list[Future], procedure: Procedure, counts: np.ndarray) -> None:
@@ -81,6 +83,14 @@ class CpuBackend:
         block = max(scores // problem.rows // LANES * LANES, min(4 * LANES, 4 * _MOST_BLOCK_SCORES // problem.rows))
         for start in range(0, len(masks), step):
             yield partial(_count, problem, score, block, array[start : start + step], out[:, start : start + step])
+
+
+def _bytes_per_thread(problem: Problem, procedures: Sequence[Procedure]) -> int:
+    block = max(_MOST_BLOCK_SCORES, 2 * problem.rows)
+    if any(procedure.family == "knn" for procedure in procedures):
+        return 8 * (len(NEIGHBOURS) * block + (problem.width + 3) * problem.reference_rows)
+    tables = -(-problem.width // problem.group_bits) << problem.group_bits if problem.group_bits > 1 else 0
+    return 8 * (block + tables * problem.rows)
 
 
 def _count(problem: Problem, score: Score, block: int, masks: np.ndarray, out: np.ndarray) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuens.engine.backend import Backend, Outcome, share_work
 from gpuens.engine.cuda import card, closed_form, gaussian, iforest, knn, weighted
-from gpuens.engine.cuda.device import Array
+from gpuens.engine.cuda.device import Array, DeviceMemoryError
 from gpuens.engine.cuda.resident import Job, Resident
 from gpuens.engine.cuda.source import Kernel
 from gpuens.engine.cuda.totals import Tally
@@ -50,7 +50,7 @@ class CudaBackend:
         while self._memory >= _LEAST_WORKING_BYTES:
             try:
                 return self._run(self._resident, procedures, masks, sizes, keep)
-            except MemoryError:
+            except DeviceMemoryError:
                 self._resident, self._memory = Resident(self._device, problem), self._memory // 2
         self._resident = None
         raise BackendError(

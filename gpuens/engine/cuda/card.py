@@ -14,11 +14,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuens.engine.cuda import source
-from gpuens.engine.cuda.device import Array, Device
+from gpuens.engine.cuda.device import Array, Device, DeviceMemoryError
 from gpuens.errors import BackendError
 
 DEFAULT_GB = 4.0
 _OLDEST_ARCHITECTURE = 75
+_DATA_CENTRE_ARCHITECTURES = ((8, 0), (9, 0), (10, 0))
+_H100_PROCESSORS = 132
 _SHARE_OF_FREE_MEMORY = 0.8
 
 
@@ -99,6 +101,8 @@ class Card(Device):
         if 10 * facts["major"] + facts["minor"] < _OLDEST_ARCHITECTURE:
             raise BackendError(f"The CUDA device ({self.description}) is older than sm_{_OLDEST_ARCHITECTURE}.")
         self.processors = facts["multiProcessorCount"]
+        has_float64_units = (facts["major"], facts["minor"]) in _DATA_CENTRE_ARCHITECTURES
+        self.slowdown = _H100_PROCESSORS / self.processors * (1 if has_float64_units else 32)
         self.memory = max(1, int(min(gigabytes * 1e9, _SHARE_OF_FREE_MEMORY * free)))
         self._pool = cupy.cuda.MemoryPool()
         with self._errors():
@@ -139,7 +143,9 @@ class Card(Device):
         cuda = self._cupy.cuda
         try:
             yield
+        except cuda.memory.OutOfMemoryError as error:
+            raise DeviceMemoryError(str(error)) from error
         except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError, cuda.compiler.CompileException) as error:
             if getattr(error, "status", None) == 2:  # out of memory, in both of CUDA's interfaces
-                raise MemoryError(str(error)) from error
+                raise DeviceMemoryError(str(error)) from error
             raise BackendError(f"The CUDA device failed: {error}") from error

@@ -15,11 +15,16 @@ _MOST_BLOCKS = (2**31 - 1, 65535)
 _THREADS = 128
 
 
+class DeviceMemoryError(MemoryError):
+    """An allocation on the device failed; smaller batches may fit."""
+
+
 class Device(ABC):
-    """Work is queued in order, and only `download` waits for it. A failed allocation raises `MemoryError`."""
+    """Work is queued in order, and only `download` waits for it."""
 
     description: str
     processors: int
+    slowdown: float = 1  # of float64 arithmetic, against an H100
     memory: int  # bytes that may be allocated
 
     @abstractmethod

@@ -12,7 +12,8 @@ from gpuens.engine.problem import Problem
 from gpuens.procedures.normalisers import Rank
 from gpuens.procedures.registry import Procedure
 
-_LAUNCH_SECONDS = 0.04  # on an H100; a display's watchdog ends launches after 2 s
+_LAUNCH_SECONDS = 0.04  # on an H100
+_SLOW_LAUNCH_SECONDS = 0.5  # on any card; a display's watchdog ends launches after 2 s
 _MOST_BATCH_BYTES = 1 << 32  # so that kernels can index scores with 32 bits
 
 
@@ -72,7 +73,9 @@ class Job:
         total = len(self.masks)
         seconds = cost.seconds("cuda", self.problem, self.procedures, total, False)
         fitting = min(self.memory, _MOST_BATCH_BYTES) // (bytes_per_subset + 4)
-        most = max(1, min(fitting, max(int(total * _LAUNCH_SECONDS / seconds), self.device.processors)))
+        in_time = int(total * min(_LAUNCH_SECONDS, _SLOW_LAUNCH_SECONDS / self.device.slowdown) / seconds)
+        busy = 1 if self.procedures[0].family in ("knn", "iforest") else self.device.processors  # these spread rows
+        most = max(1, min(fitting, max(in_time, busy)))
         step = -(-total // -(-total // most))
         for start in range(0, total, step):
             yield slice(start, min(start + step, total))
