@@ -1,5 +1,6 @@
 import pytest
 
+from gpuens.notices import log
 from gpuens.procedures import registry
 
 
@@ -16,3 +17,11 @@ def private_registry(monkeypatch):
     """Forget the procedures that a test registers."""
     for name in ("_normalisers", "_combiners"):
         monkeypatch.setattr(registry, name, dict(getattr(registry, name)))
+
+
+@pytest.fixture(autouse=True)
+def private_log_level():
+    """Scripts that run in the test's process set the level for good."""
+    level = log.level
+    yield
+    log.setLevel(level)

@@ -115,7 +115,7 @@ def test_a_sample_says_so_and_weighs_as_the_subsets_it_stands_for(caplog):
 
 def test_a_thin_sample_gives_no_figure_from_a_handful_of_subsets():
     matrix = make_matrix(width=12)
-    study = sweep(matrix, sample=80, keep_auc=True)
+    study = sweep(matrix, sample=90, keep_auc=True)
     masks, analysis = study.datasets[0].masks(), gpuens.analyse(study)
     assert analysis.sizes().index.tolist() == np.flatnonzero(np.bincount(np.bitwise_count(masks)) >= 20).tolist()
     both = [1 << a | 1 << b for a, b in combinations(range(12), 2)]

@@ -24,15 +24,8 @@ def run(job: Job) -> None:
         if name == "affinity":
             _affinity(job, inputs[0], masks, weights)
         else:
-            device.for_each(
-                Kernel(f"{name}.cu", f"{name}_weights").given(CAPACITY=24 if width <= 24 else 64),
-                len(masks),
-                *inputs,
-                width,
-                masks,
-                len(masks),
-                weights,
-            )
+            kernel = Kernel(f"{name}.cu", f"{name}_weights").given(CAPACITY=24 if width <= 24 else 64)
+            device.for_each(kernel, len(masks), *inputs, width, masks, len(masks), weights)
         count(job, Kernel("weighted.cu", "count_weighted"), (values, weights, width), part)
         del weights
 
