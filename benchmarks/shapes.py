@@ -1,19 +1,15 @@
 """Sweeps of unusual shapes, from Python and from the command. From the checkout: python -m benchmarks.shapes --help"""
 
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import click
 import pandas as pd
-import psutil
 
 import gpuens
 from benchmarks import baselines
+from benchmarks.commands import measure
 from benchmarks.speed import CLOSED_FORM, timed, verify
 from gpuens import environment
 from gpuens.engine.engine import Engine
@@ -38,19 +34,6 @@ CASES = {
     "100,000 reference rows": (("smooth", 500, 500, 21, 100_000), "auc", 1),
     "500 tiny matrices": (("smooth", 10, 10, 8, 10), "auc", 500),
 }
-
-
-def run_command(arguments: list[str]) -> tuple[float, float]:
-    """Return a command's seconds and its peak memory in MB, sampled 100 times a second."""
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen([sys.executable, "-m", "gpuens", *arguments], stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, process.memory_info().rss)
-        time.sleep(0.01)
-    if process.returncode:
-        raise click.ClickException(f"gpuens {' '.join(arguments)} failed")
-    return time.perf_counter() - start, peak / 1e6
 
 
 @click.command()
@@ -84,9 +67,8 @@ def main(backend: str, budget: float, command: bool, only: str) -> None:
                     for matrix in matrices:
                         gpuens.save_scores(matrix, Path(folder, f"{matrix.name}.npz"))
                     flags = [f"--{name}={value}" for name, value in options.items()]
-                    row["command_seconds"], row["peak_MB"] = run_command(
-                        ["sweep", folder, "-qo", f"{folder}/s.h5", *flags]
-                    )
+                    arguments = ["-m", "gpuens", "sweep", ".", "-qo", "study.h5", *flags]
+                    row["command_seconds"], row["peak_MB"] = measure(arguments, folder)
             rows.append(row)
             click.echo(f"{case}, {label} procedures: {subsets:,} subsets in {seconds:.3g} s", err=True)
     click.echo(f"{engine.description}; {environment.summary()}")
