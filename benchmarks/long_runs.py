@@ -65,7 +65,7 @@ def workers(matrices: list[gpuens.ScoreMatrix], expected: gpuens.Study, plain: f
     seconds = []
     for count in (1, 2):
         with local_cluster([{}] * count) as client:
-            gpuens.sweep(matrices[0], sample=1 << 17, scheduler=client, **OPTIONS)  # loads the compiled code
+            gpuens.sweep(matrices[:2], scheduler=client, **OPTIONS)  # every worker loads all the compiled code
             study, taken = timed(lambda: gpuens.sweep(matrices, scheduler=client, **OPTIONS))
         verify(study, expected)
         seconds.append(taken)

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,8 @@ def check_output(path: PathLike, overwrite: bool) -> Path:
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give a file name.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not an ordinary file. Give a file name.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or replace it with --overwrite.")
     if not path.parent.is_dir():
@@ -27,13 +30,20 @@ def check_output(path: PathLike, overwrite: bool) -> Path:
 
 @contextmanager
 def atomic_output(path: PathLike, overwrite: bool) -> Iterator[Path]:
-    """Yield a temporary path with the same suffix, which becomes `path` if the block succeeds."""
-    path = check_output(path, overwrite)
-    temporary = path.with_name(f".{path.stem}.{secrets.token_hex(4)}.tmp{path.suffix}")
+    """Yield a temporary path with the same suffix, which becomes `path` if the block succeeds.
+
+    A symbolic link stays a link, and a replaced file keeps its permissions.
+    """
+    target = check_output(path, overwrite).resolve()
+    temporary = target.with_name(f".{target.stem}.{secrets.token_hex(4)}.tmp{Path(path).suffix}")
     try:
+        if target.exists():  # first, so that private contents are never readable by others
+            temporary.touch(target.stat().st_mode & 0o777 | 0o600)
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
-        temporary.replace(check_output(path, overwrite))
+        if check_output(path, overwrite).exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)

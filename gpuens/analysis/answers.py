@@ -1,6 +1,7 @@
 """`gpuens.analyse`: a study's answers as DataFrames."""
 
 import difflib
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -51,6 +52,8 @@ def analyse(
     seed : int
         Seed of the bootstrap.
     """
+    if not isinstance(study, Study | str | os.PathLike):
+        raise InputError(f"study must be a Study or its path, not a {type(study).__name__}. gpuens.sweep makes one.")
     study = study if isinstance(study, Study) else load_study(study)
     if names := dict.fromkeys([datasets] if isinstance(datasets, str) else datasets):
         study = replace(study, datasets=tuple(study[name] for name in names), failed={})

@@ -17,6 +17,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gpuens.analysis.answers import Analysis, Unsupported
 from gpuens.analysis.findings import METRIC_NAMES, printable
+from gpuens.notices import log
 from gpuens.procedures.normalisers import BUILT_IN_NORMALISERS
 
 MOST_DETECTORS = 64
@@ -56,10 +57,11 @@ def encode(figure: Figure, format: str) -> bytes:
     """Return a figure as ``svg``, ``pdf`` or ``png``. The same figure gives the same bytes."""
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(format)
     out = io.BytesIO()
-    with warnings.catch_warnings():
-        if format == "svg":  # the viewer supplies the font
-            warnings.filterwarnings("ignore", "Glyph .* missing")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("ignore" if format == "svg" else "always", "Glyph .* missing")  # SVG: the viewer's font
         figure.savefig(out, format=format, metadata=undated)
+    if any(str(warning.message).startswith("Glyph") for warning in caught):
+        log.warning(f"The {format.upper()} figure's font lacks some characters of the names. SVG can show them.")
     return out.getvalue()
 
 

@@ -50,6 +50,8 @@ def report(
         Those of `gpuens.analyse`: `baseline`, `weighting`, `datasets` and `seed`.
     """
     output = check_output(output, overwrite)
+    if output.suffix.lower().removeprefix(".") in ("pdf", "png", "svg"):
+        raise InputError(f"The report is an HTML page, so name it {output.stem}.html. For pictures, see --figures.")
     formats = [formats] if isinstance(formats, str) else list(formats)
     if unknown := set(formats).difference(FIGURE_FORMATS):
         raise InputError(f"There is no figure format {unknown.pop()!r}. Choose from {', '.join(FIGURE_FORMATS)}.")

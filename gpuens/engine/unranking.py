@@ -57,8 +57,9 @@ def _unrank(ranks: np.ndarray, width: int, smallest: int, firsts: np.ndarray, bi
         for bit in range(width - 1, -1, -1):
             without = binomials[bit]
             for i in range(len(block)):
-                taken = np.uint64(block[i] >= without[sizes[i]])
-                made[i] += made[i] + taken
-                block[i] -= taken * without[sizes[i]]
-                sizes[i] -= taken
+                rest = block[i] - without[sizes[i]]
+                skipped = rest >> np.uint64(63)  # from the sign: a comparison would become an unpredictable branch
+                block[i] = rest + (without[sizes[i]] & ~(skipped - ONE))
+                made[i] += made[i] + ONE - skipped
+                sizes[i] -= ONE - skipped
     return masks

@@ -54,7 +54,7 @@ class Input:
 
 def listed(sources: Sources) -> list[Source]:
     """Return one source or several as a list, refusing what is not a source."""
-    single = isinstance(sources, ScoreMatrix | str | os.PathLike) or hasattr(sources, "shape")
+    single = isinstance(sources, ScoreMatrix | str | os.PathLike | dict) or hasattr(sources, "shape")
     given: list[Any] = [sources] if single or not isinstance(sources, Iterable) else list(sources)
     if odd := [source for source in given if not isinstance(source, ScoreMatrix | str | os.PathLike)]:
         raise InputError(f"A sweep takes ScoreMatrix objects, files or folders, not {type(odd[0]).__name__}.")
