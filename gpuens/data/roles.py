@@ -13,8 +13,9 @@ _ROW_NAMES = re.compile(
     r"|level0|(indexlevel|unnamed)\d+"
 )
 _ID_NAMES = re.compile(r"(?i:(^|[^a-z]|^row|^record|^sample)(id|uuid|guid)$|^id[^a-z]|^unnamed: 0)|[a-z](Id|ID)$")
-_FEWEST_ROWS = 12  # in fewer, a measurement can look like a row number by chance
+_FEWEST_ROWS = 12  # in fewer, a measurement can look like a row number or the labels by chance
 _MOST_CLASSES = 32
+_SMALLEST_STAMP = 19_000_101  # dates written as 20240101, and seconds since 1970, lie above it
 
 
 def label_column(source: str, frame: pd.DataFrame, required: bool) -> str | None:
@@ -67,3 +68,56 @@ def giveaways(features: pd.DataFrame) -> dict[str, str]:
     if len(shuffled) == 1:  # several such columns are ranks
         found[shuffled[0]] = "a row number or id"
     return found
+
+
+def copies(features: pd.DataFrame, labels: np.ndarray) -> list[str]:
+    """Return the typed columns that are the labels in another spelling, perhaps with some cells missing."""
+    classes, distinct = pd.factorize(labels)
+    if len(distinct) < 2 or len(labels) < _FEWEST_ROWS:
+        return []
+
+    def same(values: np.ndarray, classes: np.ndarray) -> bool:
+        return np.array_equal(pd.factorize(values, use_na_sentinel=False)[0], pd.factorize(classes)[0])
+
+    found = []
+    for name, column in features.items():
+        values = column.to_numpy()
+        if len(pd.unique(values[:100])) > len(distinct) + 1:  # settles most columns at once
+            continue
+        filled = ~np.isnan(values) if values.dtype == np.float64 else values != ""
+        mostly = len(values) > filled.sum() > len(values) / 2 and np.ptp(classes[filled]) > 0
+        if same(values, classes) or (mostly and same(values[filled], classes[filled])):
+            found.append(name)
+    return found
+
+
+def following_the_rows(features: pd.DataFrame, labels: np.ndarray, scores: bool) -> list[str]:
+    """Return the sorted columns that give the labels away because those are grouped in the file.
+
+    Sorting by a good measurement also groups the labels. So a column that does not look like a counter or a clock
+    is returned only if the classes lie in solid blocks, and never if it holds `scores`.
+    """
+    changes, by_chance = np.count_nonzero(np.diff(labels)), 2 * len(labels) * labels.var()
+    if 2 * changes >= by_chance:
+        return []
+    blocks = not scores and changes <= max(2, by_chance / 20)
+    found = []
+    for name, column in features.items():
+        if column.dtype != np.float64 or (scores and "rank" in key(name)):
+            continue
+        values = column.to_numpy()
+        values = values[np.isfinite(values)]
+        rising, falling = values[1:] > values[:-1], values[1:] < values[:-1]
+        one_way = rising.any() != falling.any()
+        if one_way and (rising | falling).sum() + 1 >= _FEWEST_ROWS and (blocks or _is_clock(values)):
+            found.append(name)
+    return found
+
+
+def _is_clock(values: np.ndarray) -> bool:
+    """Say whether sorted values are time stamps, or advance evenly with the rows."""
+    if values.min() >= max(_SMALLEST_STAMP, np.ptp(values)):
+        return True
+    steps = np.diff(np.unique(values))
+    even = np.isclose(steps, np.median(steps), rtol=0.01, atol=0).mean() > 0.5
+    return bool(even and np.ptp(values) > 1 and abs(np.corrcoef(values, np.arange(len(values)))[0, 1]) > 0.99)

@@ -103,11 +103,10 @@ def read_table(
     labelling = None
     if y is not None:
         labelling = _given_labels(source, y, frame.index)
-        if isinstance(data, pd.DataFrame):
-            frame = _without_copies(source, frame, labelling)
     elif column := _label_column(source, frame, label, labelled, like):
         labelling, frame = frame[column], frame.drop(columns=column)
     labels, rule = np.zeros(len(frame), np.uint8), None
+    values = labels
     if labelling is not None:
         values = labelling.to_numpy() if labelling.dtype.kind in "biuf" else cells.as_text(labelling)
         known = None if like is None else like.rule
@@ -117,7 +116,7 @@ def read_table(
         features = _matched(source, frame, list(like.features.columns), like.text_columns)
     else:
         options = (named_columns(source, list(frame.columns), names) for names in (ignore, keep, categorical))
-        features = _features(source, frame, *options)
+        features = _features(source, frame, labels, values, scores, *options)
     table = Table(name, features, labels, rule)
     if not scores:
         _check_finite(source, features)
@@ -192,20 +191,15 @@ def _given_labels(source: str, y: ArrayLike, rows: pd.Index) -> pd.Series:
     return pd.Series(values.ravel(), rows, name="y")
 
 
-def _without_copies(source: str, frame: pd.DataFrame, y: pd.Series) -> pd.DataFrame:
-    """Remove the columns that `y` was made from, as in ``read_table(frame, frame.state == "worn")``."""
-    classes, values = pd.factorize(y)
-    if len(values) < 2:
-        return frame
-    groups = ((name, column if column.dtype != object else column.astype(str)) for name, column in frame.items())
-    copies = [name for name, column in groups if np.array_equal(pd.factorize(column)[0], classes)]
-    if copies:
-        log.warning(f"{source}: left out {listing(map(repr, copies))}: the same as the labels.")
-    return frame.drop(columns=copies)
-
-
 def _features(
-    source: str, frame: pd.DataFrame, ignore: list[str], keep: list[str], categorical: list[str]
+    source: str,
+    frame: pd.DataFrame,
+    labels: np.ndarray,
+    label_values: np.ndarray,
+    scores: bool,
+    ignore: list[str],
+    keep: list[str],
+    categorical: list[str],
 ) -> pd.DataFrame:
     """Type the columns, and leave out those that are no measurements."""
     frame = frame.drop(columns=ignore)
@@ -214,7 +208,12 @@ def _features(
     ids = [name for name in unsure if roles.is_id(name) and name not in keep]  # may mix numbers and words
     text = {*times, *ids, *categorical}
     features = cells.typed(source, frame, text | {name for name in set(unsure) - text if cells.is_text(frame[name])})
-    left_out = roles.giveaways(features) | dict.fromkeys(times, "a date or time")
+    left_out = (
+        dict.fromkeys(roles.following_the_rows(features, labels, scores), "it follows the row order, as the labels do")
+        | roles.giveaways(features)
+        | dict.fromkeys(roles.copies(features, labels) + roles.copies(features, label_values), "the same as the labels")
+        | dict.fromkeys(times, "a date or time")
+    )
     left_out = {name: reason for name, reason in left_out.items() if name not in keep + categorical}
     for reason in dict.fromkeys(left_out.values()):
         names = listing(repr(name) for name in left_out if left_out[name] == reason)

@@ -59,7 +59,7 @@ def test_test_rows_reach_neither_training_nor_reference():
 
 def test_constant_features_are_dropped_and_flat_ones_only_centred():
     x, y = data(100, 20)
-    split = read_split(np.column_stack([x, np.full(120, 7), 0.1 + y]), y)
+    split = read_split(np.column_stack([x, np.full(120, 7), 0.1 + y]), y, keep="x5")
     assert split.test.shape[1] == 4
     np.testing.assert_allclose(split.test[:, 3], split.labels, atol=1e-12)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuens import InputError, read_table
+from gpuens import InputError, load_scores, read_table
 
 RANDOM = np.random.default_rng(1)
 Y = np.arange(40) >= 32
@@ -120,7 +120,7 @@ def test_keep_and_ignore():
 
 
 def test_measurements_that_resemble_ids_stay():
-    columns = {"acid": RANDOM.integers(0, 9, 40), "index": RANDOM.random(40), "sorted": np.sort(RANDOM.random(40))}
+    columns = {"acid": RANDOM.integers(0, 9, 40), "index": RANDOM.random(40)}
     ranks = {"first": RANDOM.permutation(40), "second": RANDOM.permutation(40)}
     assert list(read_table(pd.DataFrame(columns | ranks), Y).features) == [*columns, *ranks]
 
@@ -138,3 +138,49 @@ def test_a_companion_shares_columns_and_label_values():
     train = read_table(FEATURES[["b", "a"]].assign(extra="x", STATE=1), like=test)
     pd.testing.assert_frame_equal(train.features, test.features)
     assert not train.labels.any()
+
+
+@pytest.mark.parametrize(
+    "copy", [Y * 1, ~Y, np.where(Y, "worn", "ok"), np.where(Y, "x", ""), np.where(np.arange(40) == 3, np.nan, Y)]
+)
+def test_a_copy_of_the_labels_is_neither_feature_nor_detector(tmp_path, caplog, copy):
+    path = tmp_path / "leak.csv"
+    FEATURES.assign(failed=copy, alarm=np.arange(40) >= 31, label=Y).to_csv(path, index=False)
+    assert list(read_table(path).features) == list(load_scores(path).names) == ["a", "b", "alarm"]
+    assert "left out 'failed': the same as the labels. Use it anyway with --keep." in caplog.text
+    assert "failed" in read_table(path, keep="failed").features
+
+
+def test_a_copy_of_several_classes_is_no_feature():
+    kind = np.arange(40) % 3
+    frame = FEATURES.assign(kind=kind, bad=kind == 2, label=kind)
+    assert list(read_table(frame, anomaly_label=2).features) == ["a", "b"]
+
+
+CLOCKS = {
+    "repeated row": np.r_[0:20, 19:39],
+    "epoch": 1.7e9 + np.cumsum(np.random.default_rng(3).exponential(size=40)),
+    "minute": np.arange(40) // 3,
+    "countdown": np.arange(40)[::-1] / 4,
+    "day": pd.date_range("2024-01-20", periods=20).repeat(2).strftime("%Y%m%d").astype(int),
+}
+
+
+@pytest.mark.parametrize("name", CLOCKS)
+def test_a_clock_is_left_out_only_where_the_labels_are_grouped(caplog, name):
+    frame = FEATURES.assign(**{name: CLOCKS[name]}, label=Y)
+    assert list(read_table(frame).features) == list(load_scores(frame).names) == ["a", "b"]
+    assert f"left out {name!r}: it follows the row order" in caplog.text
+    assert name in read_table(frame, keep=name).features
+    assert name in read_table(frame.assign(label=np.arange(40) % 5 == 0)).features
+
+
+def test_sorting_by_a_good_column_does_not_lose_it():
+    labels = np.arange(1000) < 100
+    noise = np.random.default_rng(4).normal(size=(2, 1000))
+    good = pd.DataFrame({"best": noise[0] + 3 * labels, "other": noise[1], "label": labels}).sort_values("best")
+    assert "best" in read_table(good).features
+    perfect = good.assign(best=good.best + 9 * good.label).sort_values("best")
+    for table in (good, good.round(1), perfect):
+        assert "best" in load_scores(table).names
+    assert "best" not in read_table(perfect).features  # as features, it cannot be told from elapsed time
