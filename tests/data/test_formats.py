@@ -202,3 +202,13 @@ def test_chunks_match_columns_by_name(tmp_path, monkeypatch):
     np.testing.assert_array_equal(pd.concat(read_chunks(X, ["flow", "heat", "noise"])), X)
     with pytest.raises(InputError, match="no column 'heat', 'age'"):
         list(read_chunks(tmp_path / "new.parquet", ["flow", "heat", "age"]))
+
+
+@pytest.mark.parametrize("block_bytes", [64, 1 << 20])
+def test_thousands_points_among_whole_numbers(tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", block_bytes)
+    text = "rpm;n;label\n" + "1.354;1.012;0\n2.046;1.064;1\n2.046;1.012;1\n" * 5 + "2.976;986;0\n"
+    with pytest.raises(InputError, match=r"row 2, column 'n': '1\.012' seems to have a thousands separator"):
+        read_table(write(tmp_path, text))
+    for decimal in (text.replace("1.064", "0.064"), text.replace("1.354", "1.35"), text.replace(";", ",")):
+        assert list(read_table(write(tmp_path, decimal)).features["n"].iloc[[0, -1]]) == [1.012, 986]

@@ -22,6 +22,7 @@ _SEPARATORS = "\t;|, "  # of two that fit equally well, the earlier one wins
 _BLOCK_BYTES = 2 << 20  # also the longest row
 _DECIMAL_COMMA = r"^\s*([+-]?\d*),(\d+(?:[eE][+-]?\d+)?)\s*$"
 _THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}[%s]\d{3}\s*$"
+_HUNDREDS = r"^\s*[+-]?[1-9]\d\d\s*$"
 
 
 def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
@@ -43,6 +44,7 @@ def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
     commas = [cell for cell in cells if "," in cell and re.match(_DECIMAL_COMMA, cell)]
     european = separator == ";" and not any(re.fullmatch(r"[+-]?\d*\.(\d\d?|\d{4,})", cell) for cell in cells)
     commas_seen = any(european or not re.match(_THOUSANDS % ",", cell) for cell in commas)
+    points = [_PointedColumn(path, name) for name in names]
 
     for block, numbers in _blocks(path, separator, len(names), ends[start]):
         columns = block.columns
@@ -53,9 +55,35 @@ def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
                         f"{path}, row {numbers[at]}, column {name!r}: {column[at].as_py()!r} is ambiguous in a file "
                         "with decimal commas. Save the numbers without thousands separators."
                     )
+        elif european:
+            for pointed, column in zip(points, columns, strict=True):
+                pointed.check(column, numbers)
         if commas_seen or european:
             columns = [pc.replace_substring_regex(column, _DECIMAL_COMMA, r"\1.\2") for column in columns]
         yield text_frame(names, columns, numbers)
+
+
+class _PointedColumn:
+    """Refuses 1.012 beside 986 in a column of a semicolon file, unless another value shows the point is decimal."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.path, self.name = path, name
+        self.decimal = self.hundreds = False
+        self.first: tuple[int, str] | None = None
+
+    def check(self, column: pa.Array, rows: np.ndarray) -> None:
+        if self.decimal:
+            return
+        pointed = pc.indices_nonzero(pc.match_substring(column, ".")).to_numpy()
+        if len(pointed):
+            self.decimal = not pc.all(pc.match_substring_regex(column.take(pointed), _THOUSANDS % ".")).as_py()
+            self.first = self.first or (rows[pointed[0]], column[pointed[0]].as_py())
+        self.hundreds = self.hundreds or pc.any(pc.match_substring_regex(column, _HUNDREDS)).as_py()
+        if self.first and self.hundreds and not self.decimal:
+            raise InputError(
+                f"{self.path}, row {self.first[0]}, column {self.name!r}: {self.first[1]!r} seems to have a thousands "
+                "separator, as the column also has three-digit numbers. Save the file without thousands separators."
+            )
 
 
 def _open(path: Path) -> pa.NativeFile:
