@@ -1,7 +1,7 @@
 """Raw cells to typed columns: float64 with NaN for a missing value, or text with "" for one."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuens.errors import InputError
+from gpuens.notices import log
 
 _MISSING = ["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat"]
 _GAPS = pa.array(["", "?", "NA"])
@@ -38,6 +39,28 @@ def text_frame(names: list[str], columns: list[pa.Array], rows: np.ndarray) -> p
         columns, rows = pa.record_batch(columns, names=names).take(filled).columns, rows[filled]
     table = pa.table([_numbers_if_plain(column) for column in columns], names=list(map(str, range(len(names)))))
     return table.to_pandas().set_axis(names, axis=1).set_axis(rows)
+
+
+def with_empty_rows(
+    source: object, frames: Iterable[pd.DataFrame], header: int, has_cells: Callable[[int], bool]
+) -> Iterator[pd.DataFrame]:
+    """Put back, as missing values, the empty rows between the `header` row and the last row of data.
+
+    `has_cells` is asked about each, in rising order. One without cells is a blank line, and stays out.
+    """
+    done, first_blank, blanks = header, 0, 0
+    for frame in frames:
+        if not len(frame):
+            continue
+        absent = np.setdiff1d(np.arange(done + 1, frame.index[-1]), frame.index, assume_unique=True)
+        kept = np.array([has_cells(row) for row in absent.tolist()], bool)
+        if not kept.all():
+            first_blank, blanks = first_blank or absent[~kept][0], blanks + int((~kept).sum())
+        done = frame.index[-1]
+        yield frame.reindex(np.union1d(frame.index, absent[kept])) if kept.any() else frame
+    if blanks:
+        more = f" and {blanks - 1:,} more" * (blanks > 1)
+        log.warning(f"{source}: skipped the blank line at row {first_blank}{more}. Blank lines get no result.")
 
 
 def is_text(column: pd.Series) -> bool:

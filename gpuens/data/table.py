@@ -135,7 +135,7 @@ def read_chunks(
     is_file = isinstance(data, str | PathLike)
     source = str(data) if is_file else "data"
     empty = True
-    for frame in _frames(source, data, sheet):
+    for frame in _frames(source, data, sheet, empty_rows=True):
         step = max(1, formats.CHUNK_CELLS // frame.shape[1])
         for start in range(0, len(frame), step):
             empty = False
@@ -146,9 +146,9 @@ def read_chunks(
         raise InputError(f"{source} holds no rows.")
 
 
-def _frames(source: str, data: Any, sheet: str | None) -> Iterator[pd.DataFrame]:
+def _frames(source: str, data: Any, sheet: str | None, empty_rows: bool = False) -> Iterator[pd.DataFrame]:
     if isinstance(data, str | PathLike):
-        for frame in formats.read_frames(Path(data), sheet):
+        for frame in formats.read_frames(Path(data), sheet, empty_rows):
             yield cells.named(source, frame)
         return
     if not isinstance(data, pd.DataFrame):

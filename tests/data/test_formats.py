@@ -212,3 +212,25 @@ def test_thousands_points_among_whole_numbers(tmp_path, monkeypatch, block_bytes
         read_table(write(tmp_path, text))
     for decimal in (text.replace("1.064", "0.064"), text.replace("1.354", "1.35"), text.replace(";", ",")):
         assert list(read_table(write(tmp_path, decimal)).features["n"].iloc[[0, -1]]) == [1.012, 986]
+
+
+@pytest.mark.parametrize("block_bytes", [128, 1 << 20])
+def test_empty_rows_keep_their_place_among_rows_to_predict(tmp_path, monkeypatch, caplog, block_bytes):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", block_bytes)
+    frame = FRAME[["flow"]].round(3).assign(site="north\nside").reindex([-1, 0, -1, *range(1, 20), *[-1] * 70, 20])
+    frame.to_parquet(tmp_path / "new.parquet")
+    frame.to_excel(tmp_path / "new.xlsx", index=False)
+    text = "Pumps\n" + frame.to_csv(index=False, lineterminator="\n")
+    write(tmp_path, text + ",\n\n", "new.csv")
+
+    def read(name):
+        return pd.concat(read_chunks(tmp_path / name, ["flow", "site"], ["site"]), ignore_index=True)
+
+    expected = read("new.parquet")
+    assert len(expected) == len(frame)
+    for name in ("new.csv", "new.xlsx"):
+        pd.testing.assert_frame_equal(read(name), expected)
+    assert "blank line" not in caplog.text
+    write(tmp_path, text.replace('"\n,\n', '"\n\n,\n  \n', 1), "new.csv")
+    pd.testing.assert_frame_equal(read("new.csv"), expected)
+    assert "blank line at row 5 and 1 more" in caplog.text

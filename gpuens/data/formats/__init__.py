@@ -86,7 +86,12 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path} as a {suffix(path)} file: {error}") from None
 
 
-def read_frames(path: Path, sheet: str | None = None) -> "Iterator[pd.DataFrame]":
-    """Yield a file's rows in order. CSV and Parquet come in pieces of bounded size, other formats whole."""
+def read_frames(path: Path, sheet: str | None = None, empty_rows: bool = False) -> "Iterator[pd.DataFrame]":
+    """Yield a file's rows in order. CSV and Parquet come in pieces of bounded size, other formats whole.
+
+    Text files and workbooks lose their rows of empty cells, unless `empty_rows` asks for those above the last data.
+    """
     with reading(path):
-        yield from import_module(f"{__name__}.{_READERS[suffix(path)]}").frames(path, sheet)
+        reader = _READERS[suffix(path)]
+        options = {"empty_rows": empty_rows} if reader in ("delimited", "workbook") else {}
+        yield from import_module(f"{__name__}.{reader}").frames(path, sheet, **options)

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpuens.data.cells import text_frame
+from gpuens.data.cells import text_frame, with_empty_rows
 from gpuens.data.formats.header import SAMPLE_ROWS, find_header
 from gpuens.errors import InputError
 
@@ -25,9 +25,9 @@ _THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}[%s]\d{3}\s*$"
 _HUNDREDS = r"^\s*[+-]?[1-9]\d\d\s*$"
 
 
-def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
+def frames(path: Path, sheet: str | None, empty_rows: bool = False) -> Iterator[pd.DataFrame]:
     """Yield blocks of rows, with decimal commas turned into points."""
-    with io.TextIOWrapper(_open(path), encoding="utf-8-sig", newline="") as text:
+    with _text(path) as text:
         lines = list(islice(iter(lambda: text.readline(_BLOCK_BYTES), ""), SAMPLE_ROWS))
     separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
     if not _fit(lines, separator):
@@ -40,13 +40,28 @@ def frames(path: Path, sheet: str | None) -> Iterator[pd.DataFrame]:
     names, start = find_header(path, rows)
     if start == len(rows) < SAMPLE_ROWS:
         return
-    cells = [cell for row in rows[start:] for cell in row]
+    blocks = _converted(path, separator, names, ends[start], [cell for row in rows[start:] for cell in row])
+    if not empty_rows:
+        yield from blocks
+        return
+    with _text(path) as text:  # Arrow reads a blank line as it does ",,,", so they are told apart here, on demand
+        records = enumerate(csv.reader(islice(text, ends[start], None), delimiter=separator), ends[start] + 1)
+
+        def has_cells(wanted: int) -> bool:
+            row = next((row for number, row in records if number == wanted), [])
+            return len(row) > 1 or row == [""]
+
+        yield from with_empty_rows(path, blocks, ends[start], has_cells)
+
+
+def _converted(path: Path, separator: str, names: list[str], skip: int, cells: list[str]) -> Iterator[pd.DataFrame]:
+    """Yield the rows after the first `skip` lines. `cells` is a sample that shows how numbers are written."""
     commas = [cell for cell in cells if "," in cell and re.match(_DECIMAL_COMMA, cell)]
     european = separator == ";" and not any(re.fullmatch(r"[+-]?\d*\.(\d\d?|\d{4,})", cell) for cell in cells)
     commas_seen = any(european or not re.match(_THOUSANDS % ",", cell) for cell in commas)
     points = [_PointedColumn(path, name) for name in names]
 
-    for block, numbers in _blocks(path, separator, len(names), ends[start]):
+    for block, numbers in _blocks(path, separator, len(names), skip):
         columns = block.columns
         if commas_seen:
             for name, column in zip(names, columns, strict=True):
@@ -88,6 +103,10 @@ class _PointedColumn:
 
 def _open(path: Path) -> pa.NativeFile:
     return pa.input_stream(path, compression="gzip" if path.suffix.lower() == ".gz" else None)
+
+
+def _text(path: Path) -> io.TextIOWrapper:
+    return io.TextIOWrapper(_open(path), encoding="utf-8-sig", newline="")
 
 
 def _fit(lines: list[str], separator: str) -> int:
