@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ _YES, _NO = {"1", "true", "yes", "y"}, {"0", "false", "no", "n"}
 _ANOMALOUS = _YES | {"o", "anomaly", "anomalous", "abnormal", "outlier"}
 _NORMAL = _NO | {"normal", "inlier"}
 _MISSING = {"", "na", "nan", "<na>", "?", "n/a", "#n/a", "null"}
+_MOST_STRAYS = 3  # more values that occur once are no slips
 _NAMES_THE_NORMAL = re.compile(r"(?<![a-z])(is)?(normal|inlier|ok|good|valid|healthy|benign)(?![a-z])", re.IGNORECASE)
 
 
@@ -71,7 +72,7 @@ def read_labels(
     elif absent := sorted(anomalous - counts.keys()):
         raise InputError(f"No row has the anomaly label {absent[0]!r}: {holds}.")
     elif not anomalous and (len(counts) > 1 or not both):
-        anomalous = _usual_meaning(column, counts, holds)
+        anomalous = _usual_meaning(column, counts, holds, lambda word: rows[(inverse == words.index(word)).argmax()])
     rule = LabelRule(column, tuple(sorted(anomalous & counts.keys())), tuple(sorted(counts.keys() - anomalous)))
     if both and not (rule.anomalous and rule.normal):
         raise InputError(f"Both anomalies and normal rows are needed, but {holds}.")
@@ -92,16 +93,22 @@ def _word(value: object) -> str:
         return text
 
 
-def _usual_meaning(column: str, counts: Counter[str], holds: str) -> set[str]:
+def _usual_meaning(column: str, counts: Counter[str], holds: str, row_of: Callable[[str], int]) -> set[str]:
     if not (_NAMES_THE_NORMAL.search(column) and counts.keys() & (_YES | _NO)):
         if counts.keys() <= _ANOMALOUS | _NORMAL and (len(counts) == 1 or counts.keys() & _NORMAL):
             return _ANOMALOUS & counts.keys()
         if counts.keys() == {"-1", "1"} and counts["-1"] < counts["1"]:
             return {"-1"}
-    rarest = min(counts, key=counts.__getitem__)
+    once = [word for word, count in counts.items() if count == 1]
+    strays = once if len(counts) - len(once) == 2 and len(once) <= _MOST_STRAYS else []
+    rarest = min((word for word in counts if word not in strays), key=counts.__getitem__)
     example = repr(rarest) if " " in rarest else rarest
     other = " Or name another column with --label." * (len(counts) > 2)
-    raise InputError(f"{holds}.\nSay which one marks an anomaly, for example --anomaly-label {example}.{other}")
+    ask = "Say"
+    if strays:
+        places = " ".join(f"Only row {row_of(word)} has {word!r}." for word in sorted(strays, key=row_of))
+        ask = f"{places} Remove a row of totals or units, or correct the label. Otherwise say"
+    raise InputError(f"{holds}.\n{ask} which one marks an anomaly, for example --anomaly-label {example}.{other}")
 
 
 def _counted(counts: Counter[str], words: Iterable[str]) -> str:

@@ -143,6 +143,8 @@ def test_choosing_a_sheet_or_group(tmp_path):
         ("a;b;label\n1.5;999;0\n2.5;1,234;1\n", "row 3, column 'b': '1,234'"),
         ("a,a,label\n" + "1,2,0\n3,4,1\n", "more than one column is called 'a'"),
         (CSV + CSV, "row 32: the header is repeated"),
+        (CSV + "9,9,9,6\n", "\nOnly row 32 has '6'. Remove a row of totals.*--anomaly-label 1"),
+        (f"{HEAD}\nl/s,K,dB,-\n{BODY}", "\nOnly row 2 has '-'"),
         (HEAD, "holds no rows"),
         ("\n\n", "holds no rows"),
         ("", "is empty"),
