@@ -1,7 +1,8 @@
 """From typed features to a matrix of numbers: missing values, categories and scaling, as plain data."""
 
 from collections import Counter
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +31,8 @@ class Preparation:
         Each numeric column's median, which stands in for missing values.
     centre, scale : ndarray
         Per output column: its mean and population std, or 1 where it did not vary.
+    layouts : list of list of str
+        For each width that a table without column names may have, the name of each of its columns.
     """
 
     columns: list[str]
@@ -37,15 +40,16 @@ class Preparation:
     fill: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
+    layouts: list[list[str]] = field(default_factory=list)
 
     @classmethod
-    def fit(cls, features: "pd.DataFrame", scale: bool = True) -> "Preparation":
+    def fit(cls, features: "pd.DataFrame", scale: bool = True, layouts: Sequence[list[str]] = ()) -> "Preparation":
         """Learn from some rows of `Table.features`. With ``scale=False``, values keep their units."""
         text = [name for name, dtype in features.dtypes.items() if dtype != np.float64]
         categories = {name: _commonest(features[name].to_numpy()) for name in text}
         fill = features.drop(columns=text).median().fillna(0).to_numpy(np.float64)
         width = len(fill) + sum(map(len, categories.values()))
-        unscaled = cls(list(features.columns), categories, fill, np.zeros(width), np.ones(width))
+        unscaled = cls(list(features.columns), categories, fill, np.zeros(width), np.ones(width), list(layouts))
         if not scale:
             return unscaled
         values = unscaled.transform(features)
@@ -70,15 +74,16 @@ class Preparation:
 
     def to_dict(self) -> dict[str, Any]:
         """Return it as lists, strings and floats, ready for JSON."""
-        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        parts = {part.name: getattr(self, part.name) for part in fields(self)}
         return {name: part.tolist() if isinstance(part, np.ndarray) else part for name, part in parts.items()}
 
     @classmethod
     def from_dict(cls, parts: dict[str, Any]) -> "Preparation":
         """Undo `to_dict`."""
         try:
-            numbers = (np.array(parts[name], np.float64) for name in ("fill", "centre", "scale"))
-            return cls(list(parts["columns"]), dict(parts["categories"]), *numbers)
+            fill, centre, scale = (np.array(parts[name], np.float64) for name in ("fill", "centre", "scale"))
+            layouts = [list(layout) for layout in parts["layouts"]]
+            return cls(list(parts["columns"]), dict(parts["categories"]), fill, centre, scale, layouts)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The stored feature preparation is damaged ({error!r}).") from None
 

@@ -93,7 +93,7 @@ def split_table(table: Table, protocol: str = "paper", seed: int = 0, *, train: 
 
     varying = _varying(table.features if train is None else pd.concat([table.features, train.features]), table.name)
     known = source.features.iloc[normal][varying]
-    preparation = Preparation.fit(known)
+    preparation = Preparation.fit(known, layouts=table.layouts)
     values, cut = preparation.transform(known), 4 * len(normal) // 5
     test, labels = preparation.transform(table.features.iloc[test_rows]), table.labels[test_rows]
     unused = int(source.labels.sum()) - (int(labels.sum()) if train is None else 0)

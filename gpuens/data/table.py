@@ -1,7 +1,7 @@
 """The one reader: a file, an array or a DataFrame in, typed features and 0/1 labels out."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,15 @@ from numpy.typing import ArrayLike
 
 from gpuens.data import cells, formats, roles
 from gpuens.data.labels import AnomalyLabel, LabelRule, read_labels
-from gpuens.data.names import Names, default_names, find_column, key, listing, match_columns, named_columns
+from gpuens.data.names import LABEL_NAMES, Names, default_names, find_column, key, listing, match_columns, named_columns
 from gpuens.errors import InputError
 from gpuens.notices import log
 
 _LARGEST_VALUE = 1e150  # its square still fits a float64
+
+
+class ColumnError(InputError):
+    """A table lacks the columns that were asked for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +37,15 @@ class Table:
         1 for anomalies, 0 otherwise; all 0 when `rule` is None.
     rule : LabelRule or None
         Where the labels came from; None if there were none.
+    layouts : list of list of str
+        If the columns had no names: those that they were given, with and without the label column.
     """
 
     name: str
     features: pd.DataFrame
     labels: np.ndarray
     rule: LabelRule | None
+    layouts: list[list[str]] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.features)
@@ -99,6 +106,7 @@ def read_table(
     name = name or (formats.stem(Path(data)) if is_file else "data")
     source = str(data) if is_file else name
     frame = _whole(source, _frames(source, data, sheet))
+    nameless = _nameless(frame)
 
     labelling = None
     if y is not None:
@@ -117,7 +125,8 @@ def read_table(
     else:
         options = (named_columns(source, list(frame.columns), names) for names in (ignore, keep, categorical))
         features = _features(source, frame, labels, values, scores, *options)
-    table = Table(name, features, labels, rule)
+    layouts = [nameless, [column for column in nameless if column in frame]] if set(features) <= set(nameless) else []
+    table = Table(name, features, labels, rule, layouts)
     if not scores:
         _check_finite(source, features)
         _say_how_prepared(source, table)
@@ -125,12 +134,17 @@ def read_table(
 
 
 def read_chunks(
-    data: Any, columns: Sequence[str], text_columns: Collection[str] = (), *, sheet: str | None = None
+    data: Any,
+    columns: Sequence[str],
+    text_columns: Collection[str] = (),
+    layouts: Sequence[list[str]] = (),
+    *,
+    sheet: str | None = None,
 ) -> Iterator[pd.DataFrame]:
     """Yield the named columns of a file, DataFrame or array, in row order, typed like `Table.features`.
 
     Other columns are ignored. CSV and Parquet files are read in bounded memory. Columns without names, such
-    as an array's, are taken by position if there are as many as in `columns`.
+    as an array's, take the names of the first of `layouts` that is as wide; by default, of `columns`.
     """
     is_file = isinstance(data, str | PathLike)
     source = str(data) if is_file else "data"
@@ -139,7 +153,7 @@ def read_chunks(
         step = max(1, formats.CHUNK_CELLS // frame.shape[1])
         for start in range(0, len(frame), step):
             empty = False
-            chunk = _matched(source, frame.iloc[start : start + step], columns, text_columns)
+            chunk = _matched(source, frame.iloc[start : start + step], columns, text_columns, layouts)
             _check_finite(source, chunk)
             yield chunk
     if empty:
@@ -223,9 +237,34 @@ def _features(
     return features.drop(columns=list(left_out))
 
 
-def _matched(source: str, frame: pd.DataFrame, columns: Sequence[str], text: Collection[str]) -> pd.DataFrame:
-    if list(frame.columns) != default_names(len(columns)) or set(columns) == set(frame.columns):
+def _nameless(frame: pd.DataFrame) -> list[str]:
+    """Return the invented names of a table without a header. A file of arrays may add a named vector of labels."""
+    names = [name for name in frame.columns if key(name) not in LABEL_NAMES]
+    return names if names == default_names(len(names)) else []
+
+
+def _matched(
+    source: str, frame: pd.DataFrame, columns: Sequence[str], text: Collection[str], layouts: Sequence[list[str]] = ()
+) -> pd.DataFrame:
+    if not layouts and list(columns) == default_names(len(columns)):
+        layouts = [list(columns)]
+    given = _nameless(frame)
+    if given and layouts:
+        fitting = [layout for layout in layouts if len(layout) == len(given)]
+        had_names = layouts[0] != default_names(len(layouts[0]))
+        if not fitting and not (had_names and set(columns) <= set(frame.columns)):
+            widths = " or ".join(map(str, dict.fromkeys(map(len, layouts))))
+            raise ColumnError(
+                f"{source} has {len(given):,} columns without names. They go by position, so there must be {widths}."
+            )
+        if fitting and set(fitting[0]) != set(given):
+            frame = frame[given].set_axis(fitting[0], axis=1)
+    elif given == list(frame.columns) and len(given) == len(columns) and set(given) != set(columns):
+        frame = frame.set_axis(list(columns), axis=1)
+    try:
         frame = frame[match_columns(source, list(frame.columns), columns)]
+    except InputError as error:
+        raise ColumnError(str(error)) from None
     return cells.typed(source, frame.set_axis(list(columns), axis=1), text)
 
 

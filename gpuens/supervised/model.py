@@ -44,7 +44,7 @@ class StackModel:
         cls, table: Table, rng: np.random.Generator, jobs: int, advance: Callable[[float], object]
     ) -> "StackModel":
         """Learn both the preparation and the stack from `table` alone; the other arguments are `fit_stack`'s."""
-        preparation = Preparation.fit(table.features, scale=False)
+        preparation = Preparation.fit(table.features, scale=False, layouts=table.layouts)
         X = preparation.transform(table.features)
         return cls(preparation, fit_stack(X, table.labels, rng, jobs=jobs, advance=advance))
 
@@ -56,7 +56,8 @@ class StackModel:
 
     def score(self, data: Any, *, sheet: str | None = None) -> np.ndarray:
         """Return the outlier probability of each row of a file, DataFrame or array. Columns are matched by name."""
-        chunks = read_chunks(data, self.preparation.columns, self.preparation.categories, sheet=sheet)
+        preparation = self.preparation
+        chunks = read_chunks(data, preparation.columns, preparation.categories, preparation.layouts, sheet=sheet)
         return np.concatenate([self.probabilities(chunk)[KIND] for chunk in chunks])
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
