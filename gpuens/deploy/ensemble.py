@@ -1,5 +1,6 @@
 """`Ensemble`: any detectors under any procedure, as one PyOD detector."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ from numpy.typing import ArrayLike
 from pyod.models.base import BaseDetector
 from sklearn.utils.validation import check_is_fitted
 
-from gpuens.data import cells
-from gpuens.data.names import default_names
+from gpuens.data import cells, roles
+from gpuens.data.names import default_names, listing
 from gpuens.data.preparation import Preparation
 from gpuens.data.split import split_table
-from gpuens.data.table import Table, read_chunks, read_table
+from gpuens.data.table import read_chunks, read_table
 from gpuens.deploy.combiner import SUPERVISED
 from gpuens.deploy.combining import freeze, one_procedure, warn_of_left_out
 from gpuens.deploy.members import Sample, fit_members
@@ -22,6 +23,7 @@ from gpuens.detectors.specs import resolve_detectors
 from gpuens.errors import InputError
 from gpuens.files import PathLike
 from gpuens.model_file import ModelFile
+from gpuens.notices import log
 
 _FEWEST_ROWS = 6  # fewer leave a reference of one row, which has no spread
 _ORDINARY = 1e100
@@ -69,7 +71,7 @@ class Ensemble(BaseDetector):
         self.time_budget, self.random_state = time_budget, random_state
 
     def fit(self, X: Any, y: ArrayLike | None = None) -> "Ensemble":
-        """Fit on an array or DataFrame, all of whose columns are features. Only ``supervised`` reads `y`."""
+        """Fit on an array or DataFrame, without any copy of `y`. Only ``supervised`` learns from `y`."""
         detectors, seed, supervised = resolve_detectors(self.detectors), self._seed(), self.procedure == SUPERVISED
         if not supervised:
             one_procedure(self.procedure)
@@ -80,11 +82,13 @@ class Ensemble(BaseDetector):
         if isinstance(self.contamination, float | int) and not 0 < self.contamination <= 0.5:
             raise InputError(f"contamination must be above 0 and at most 0.5, not {self.contamination}.")
         features = _features(X)
+        given = list(features.columns)
         if supervised:
-            split = split_table(Table("X", features, read_table(features, y).labels, None), seed=seed)
+            split = split_table(replace(read_table(features, y, name="X"), layouts=[given]), seed=seed)
             preparation, sample = split.preparation, Sample(split.train, split.reference, split.test, split.labels)
         else:
-            preparation, order = Preparation.fit(features), np.random.default_rng(seed).permutation(len(features))
+            preparation = Preparation.fit(_without_labels(features, y), layouts=[given])
+            order = np.random.default_rng(seed).permutation(len(features))
             sample = Sample(*np.split(preparation.transform(features)[order], [4 * len(order) // 5]))
 
         members, matrix = fit_members(detectors, sample, seed, self.time_budget)
@@ -174,12 +178,25 @@ def _ready_rows(X: Any, preparation: Preparation) -> np.ndarray | None:
     """Scale ordinary numbers in the fitted order directly: the reader costs more than a quick detector does."""
     if isinstance(X, pd.DataFrame):
         X = X.to_numpy() if X.columns.tolist() == preparation.columns else None
+    elif preparation.layouts and preparation.columns not in preparation.layouts:
+        return None
     if not (isinstance(X, np.ndarray) and X.dtype.kind in "iuf" and X.size and not preparation.categories):
         return None
     if X.shape[1:] != preparation.centre.shape or not -_ORDINARY < float(X.min()) <= float(X.max()) < _ORDINARY:
         return None
     rows = np.subtract(np.asarray(X), preparation.centre, order="C", dtype=np.float64)
     return np.divide(rows, preparation.scale, out=rows)
+
+
+def _without_labels(features: pd.DataFrame, y: ArrayLike | None) -> pd.DataFrame:
+    """Leave out the columns that repeat `y`. Any other `y` is ignored, as in PyOD."""
+    if y is None or len(labels := np.asarray(y).ravel()) != len(features) or 2 * len(pd.unique(labels)) > len(labels):
+        return features
+    if copies := roles.copies(features, labels):
+        log.warning(f"X: left out {listing(map(repr, copies))}: the same as the labels.")
+    if len(copies) == features.shape[1]:
+        raise InputError("X has no columns to use besides the labels.")
+    return features.drop(columns=copies)
 
 
 def _features(X: Any) -> pd.DataFrame:
