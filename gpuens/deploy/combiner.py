@@ -31,6 +31,8 @@ class Combiner(ABC):
         The columns of an array given to `combine`; they include the members.
     matrix : ScoreMatrix
         The members' scores that it was fitted on.
+    far : ndarray
+        For each member, the score above which a row counts as an anomaly whatever the procedure says.
     """
 
     def __init__(self, matrix: ScoreMatrix, procedure: str, seed: int) -> None:
@@ -38,7 +40,7 @@ class Combiner(ABC):
         self.members = self.names = matrix.names
         zscore = fit_normaliser("zscore", matrix.reference.T)
         assert isinstance(zscore, Affine)
-        self.zscore = zscore
+        self.zscore, self.far = zscore, np.full(len(self.members), np.inf)
 
     def __repr__(self) -> str:
         return f"<Combiner {self.procedure} of {listing(self.members)}>"
@@ -63,7 +65,7 @@ class Combiner(ABC):
         """Return one score per row; higher is more anomalous.
 
         `scores` is an array with the columns `names`, or a DataFrame that has the members' columns. A row on which
-        a member is NaN or infinite scores above every row seen at fit.
+        a member is NaN, infinite or above `far` scores above every row seen at fit.
         """
         values = self.member_columns(scores)
         self.warn_of_gaps(values)
@@ -73,18 +75,24 @@ class Combiner(ABC):
         """Return each member's share in raising each row's score, as (rows, members); see `member_shares`."""
         return member_shares(self.of_members, self.member_columns(scores), self.zscore.shift)
 
-    def of_members(self, values: np.ndarray) -> np.ndarray:
-        """Combine float64 (rows, members), without checks or notices."""
+    def of_members(self, values: np.ndarray, threshold: float = -np.inf) -> np.ndarray:
+        """Combine float64 (rows, members), without checks or notices. See `alarm` for the `threshold`."""
         typical, reach = self.zscore.shift[:, None], _LARGEST_ZSCORE * self.zscore.scale[:, None]
         combined = np.empty(len(values))
         for start in range(0, len(values), _ROWS_PER_BLOCK):
             columns, out = values[start : start + _ROWS_PER_BLOCK].T.copy(), combined[start : start + _ROWS_PER_BLOCK]
             gaps = ~np.isfinite(columns)
+            alarming = (gaps | (columns > self.far[:, None])).any(axis=0)
             np.copyto(columns, typical, where=gaps)
             out[:] = self._score(np.clip(columns, typical - reach, typical + reach, out=columns))
-            if gaps.any():
-                np.maximum(out, self._ceiling, out=out, where=gaps.any(axis=0))
+            if alarming.any():
+                np.maximum(out, self.alarm(threshold), out=out, where=alarming)
         return combined
+
+    def alarm(self, threshold: float) -> float:
+        """Return the least score of a row that cannot be judged: above `threshold` and every row seen at fit."""
+        highest = max(self._highest, threshold)
+        return highest + 1e-6 * max(1.0, abs(highest))
 
     def warn_of_gaps(self, values: np.ndarray) -> None:
         """Name the members that have no finite score on some of (rows, members)."""
@@ -94,9 +102,8 @@ class Combiner(ABC):
             log.warning(f"No finite score from {failed} on {rows:,} of {len(values):,} rows. They count as anomalies.")
 
     @cached_property
-    def _ceiling(self) -> float:
-        highest = max(self.fitted_scores().max(), self.reference_scores().max())
-        return highest + 1e-6 * max(1.0, abs(highest))
+    def _highest(self) -> float:
+        return float(max(self.fitted_scores().max(), self.reference_scores().max()))
 
     def member_columns(self, scores: Any) -> np.ndarray:
         """Pick the members' columns from what `combine` takes."""

@@ -35,6 +35,9 @@ class Head(Combiner):
 
     def __init__(self, matrix: ScoreMatrix, seed: int) -> None:
         super().__init__(matrix, SUPERVISED, seed)
+        # A regression says nothing far outside its data, and may slope downwards there.
+        seen = np.vstack([matrix.scores, matrix.reference])
+        self.far = seen.max(axis=0) + np.ptp(seen, axis=0)
         counts, columns = np.bincount(matrix.labels), matrix.scores.T.copy()
         weights = (counts.min() / counts)[matrix.labels]  # both classes count alike
         self._knots = [_rank_knots(column, weights) for column in columns]
@@ -94,6 +97,7 @@ class Head(Combiner):
         arrays = {
             "shift": self.zscore.shift,
             "scale": self.zscore.scale,
+            "far": self.far,
             "mean": self._mean,
             "spread": self._spread,
             "weights": self._on_features,
