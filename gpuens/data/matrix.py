@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,10 +35,14 @@ class ScoreMatrix:
         The data set's name, used in messages and studies.
     left_out : mapping of str to str, optional
         Detectors that have no column, with the reason.
+    negated : sequence of str
+        Detectors whose scores here are the negatives of what they gave. A model negates their new scores too.
+    layouts : list of list of str, optional
+        The names of the columns of new scores that come without names; by default those given, or those that remain.
 
     Attributes
     ----------
-    scores, reference, names, seconds
+    scores, reference, names, seconds, negated, layouts
         As above, for the detectors that remain. Bit j of a subset's mask is ``names[j]``.
     labels : uint8 ndarray
     has_reference : bool
@@ -56,6 +61,8 @@ class ScoreMatrix:
         *,
         name: str = "scores",
         left_out: Mapping[str, str] | None = None,
+        negated: Sequence[str] = (),
+        layouts: Sequence[list[str]] = (),
     ) -> None:
         self.name = name
         self.has_reference = reference is not None
@@ -63,20 +70,25 @@ class ScoreMatrix:
         width = test.shape[1]
         self.labels = self._labels(labels, len(test))
         given = self._names(getattr(scores, "columns", None) if names is None else names, width)
-        held = test if reference is None else self._table(self._aligned(reference, scores), "reference")
+        copy = _label_column(scores, labels)
+        held = test if reference is None else self._table(self._aligned(reference, scores, copy), "reference")
+        if copy is not None and held.shape[1] == width - 1:
+            held = np.insert(held, copy, 0, axis=1)
         if held.shape[1] != width:
             raise InputError(f"{name}: scores has {width} columns but reference has {held.shape[1]}.")
         cost = None if seconds is None else self._numbers(seconds, "seconds").ravel()
         if cost is not None and len(cost) != width:
             raise InputError(f"{name}: scores has {width} columns but seconds has {len(cost)} values.")
 
-        faults = [_fault(test[:, j], held[:, j]) for j in range(width)]
+        faults = ["it holds the labels" if j == copy else _fault(test[:, j], held[:, j]) for j in range(width)]
         self.left_out = dict(left_out or {}) | {n: fault for n, fault in zip(given, faults, strict=True) if fault}
         kept = [j for j, fault in enumerate(faults) if not fault]
         if not kept:
             reasons = "; ".join(f"{n}: {fault}" for n, fault in self.left_out.items())
             raise InputError(f"{name}: no usable detector ({reasons}).")
         self.names = tuple(given[j] for j in kept)
+        self.negated = tuple(n for n in self.names if n in negated)
+        self.layouts = list(layouts) or [given, list(self.names)]
         self.scores = _frozen(test[:, kept])
         self.reference = _frozen(held[:, kept]) if self.has_reference else self.scores
         self.seconds = None if cost is None else _frozen(cost[kept])
@@ -101,6 +113,7 @@ class ScoreMatrix:
             None if self.seconds is None else self.seconds[columns],
             name=self.name,
             left_out=self.left_out,
+            negated=self.negated,
         )
 
     def digest(self) -> str:
@@ -124,13 +137,14 @@ class ScoreMatrix:
             raise InputError(f"{self.name}: {part} must be rows × detectors, but its shape is {table.shape}.")
         return table
 
-    def _aligned(self, reference: ArrayLike, scores: ArrayLike) -> ArrayLike:
+    def _aligned(self, reference: ArrayLike, scores: ArrayLike, skipped: int | None) -> ArrayLike:
         """Match a reference DataFrame to a scores DataFrame by column name."""
         if not (hasattr(reference, "columns") and hasattr(scores, "columns")):
             return reference
-        if missing := [column for column in scores.columns if column not in reference.columns]:
+        wanted = [column for j, column in enumerate(scores.columns) if j != skipped]
+        if missing := [column for column in wanted if column not in reference.columns]:
             raise InputError(f"{self.name}: reference has no column {missing[0]!r}.")
-        return reference[list(scores.columns)]  # type: ignore[index]
+        return reference[wanted]  # type: ignore[index]
 
     def _labels(self, values: ArrayLike, rows: int) -> np.ndarray:
         labels = self._numbers(values, "labels")
@@ -152,6 +166,12 @@ class ScoreMatrix:
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"{self.name}: the detector name {repeated[0]!r} occurs more than once.")
         return names
+
+
+def _label_column(scores: Any, labels: Any) -> int | None:
+    """Return the position of the DataFrame's column that has the name and the values of the Series `labels`."""
+    columns, name = list(getattr(scores, "columns", ())), getattr(labels, "name", None)
+    return columns.index(name) if name in columns and np.array_equal(scores[name], labels) else None
 
 
 def _frozen(values: np.ndarray) -> np.ndarray:

@@ -69,14 +69,14 @@ class Model:
 
     def combine(self, values: np.ndarray) -> np.ndarray:
         """Turn (rows, members) into one score per row."""
-        return self.combiner.of_members(values)
+        return self.combiner.of_members(values, self.threshold)
 
     def recipe(self) -> dict[str, Any]:
         """Return how the members' scores are combined, ready for JSON."""
         negated = np.array(self.names)[self.signs < 0].tolist()
         head = {"format_version": RECIPE_FORMAT_VERSION, "gpuens": __version__, "procedure": self.combiner.procedure}
         facts = {"members": list(self.names), "negated": negated, "threshold": self.threshold}
-        return head | facts | self.combiner.recipe()
+        return head | facts | {"alarm": self.combiner.alarm(self.threshold)} | self.combiner.recipe()
 
     def save_recipe(self, path: PathLike, overwrite: bool = False) -> None:
         """Write `recipe` as JSON."""
@@ -141,7 +141,7 @@ class Model:
         return Model(self.preparation, combiner, float(scores[max(below - 1, 0) : below + 1].mean()), members)
 
 
-def score_columns(names: tuple[str, ...], negated: list[str]) -> Preparation:
+def score_columns(names: tuple[str, ...], matrix: ScoreMatrix) -> Preparation:
     """Return the preparation of a model without detectors: it negates some columns, and leaves gaps as they are."""
-    signs = np.where(np.isin(names, negated), -1.0, 1.0)
-    return Preparation(list(names), {}, np.full(len(names), np.nan), np.zeros(len(names)), signs)
+    signs = np.where(np.isin(names, matrix.negated), -1.0, 1.0)
+    return Preparation(list(names), {}, np.full(len(names), np.nan), np.zeros(len(names)), signs, matrix.layouts)

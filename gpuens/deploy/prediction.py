@@ -11,12 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import listing
-from gpuens.data.table import read_chunks
+from gpuens.data.table import ColumnError, read_chunks
 from gpuens.deploy.combiner import member_shares
 from gpuens.deploy.model import KIND, Model
 from gpuens.deploy.result import Selection
-from gpuens.deploy.score_files import holds_scores, score_table
+from gpuens.deploy.score_files import array_names, as_given, score_table
 from gpuens.errors import InputError
 from gpuens.files import PathLike
 from gpuens.model_file import ModelFile
@@ -59,7 +60,7 @@ def predict(model: Any, data: Any, *, shares: bool = False, sheet: str | None = 
     Parameters
     ----------
     model : path, or what `load_model`, `select` or `Ensemble.fit` returned
-    data : path, DataFrame or array
+    data : path, DataFrame, array or ScoreMatrix
         Columns are matched by name, and others are ignored. A DataFrame's index is kept.
     shares : bool
         Add ``share_NAME``: each member's share in raising the row's score.
@@ -78,12 +79,10 @@ def predict_chunks(model: Any, data: Any, *, shares: bool = False, sheet: str | 
         if not hasattr(model, "stack"):
             raise InputError(f"model must be a model file, a selection or a fitted ensemble, not {model!r}.")
         model = _Stack(model)
-    if holds_scores(data, sheet):
-        if isinstance(model, _Stack) or model.members:
-            raise InputError(f"{data} holds detectors' scores, but this model runs its own detectors on features.")
-        data = score_table(Path(data), sheet)
-    preparation, gaps = model.preparation, Counter[str]()
-    for features in read_chunks(data, preparation.columns, preparation.categories, sheet=sheet):
+    preparation, gaps, unknown = model.preparation, Counter[str](), Counter[str]()
+    for features in _read(model, data, sheet):
+        for name, known in preparation.categories.items():
+            unknown[name] += int((~features[name].isin(known) | (features[name] == "")).sum())
         if not np.isnan(preparation.fill).any():  # a gap among detectors' scores is not filled
             gaps.update(dict(zip(features.columns, features.isna().to_numpy().sum(axis=0).tolist(), strict=True)))
         values = model.member_scores(features)
@@ -93,8 +92,33 @@ def predict_chunks(model: Any, data: Any, *, shares: bool = False, sheet: str | 
             parts = member_shares(model.combine, values, model.typical).T
             columns |= {f"share_{name}": part for name, part in zip(model.names, parts, strict=True)}
         yield pd.DataFrame(columns)
-    if filled := [f"{name!r} ({count:,})" for name, count in gaps.items() if count]:
-        log.warning(f"The training median stood in for missing values in {listing(filled)}.")
+    for counts, problem in (
+        (gaps, "The training median stood in for missing values"),
+        (unknown, "Scores may be off: there are empty cells, or categories that the model does not know,"),
+    ):
+        if found := [f"{name!r} ({count:,})" for name, count in counts.items() if count]:
+            log.warning(f"{problem} in {listing(found)}.")
+
+
+def _read(model: Model | _Stack, data: Any, sheet: str | None) -> Iterator[pd.DataFrame]:
+    """Yield the columns that the model takes: features, or detectors' scores if it has no detectors."""
+    preparation, arrays = model.preparation, array_names(data, sheet)
+    needs_scores = isinstance(model, Model) and not model.members
+    need = f"This model was chosen from scores, so it needs those of {listing(model.names)}, not raw data."
+    if "scores" in arrays or isinstance(data, ScoreMatrix):
+        if not needs_scores:
+            raise InputError(f"{data} holds detectors' scores, but this model runs its own detectors on features.")
+        data = score_table(Path(data), sheet) if arrays else as_given(data.scores, data.names, data.negated)
+    elif needs_scores and "x" in arrays:
+        raise InputError(f"{data} holds features. {need}")
+    elif isinstance(model, Model) and isinstance(data, np.ndarray) and (model.signs < 0).any():
+        log.warning(
+            "The array is taken as the detectors gave it, and negated here. Pass a ScoreMatrix if it already is."
+        )
+    try:
+        yield from read_chunks(data, preparation.columns, preparation.categories, preparation.layouts, sheet=sheet)
+    except ColumnError as error:
+        raise InputError(f"{error} {need}" if needs_scores else str(error)) from None
 
 
 def write_csv(chunks: Iterator[pd.DataFrame], stream: BinaryIO) -> None:

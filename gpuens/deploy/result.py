@@ -67,8 +67,12 @@ class Selection:
         return self.report()
 
     def combine(self, scores: Any) -> np.ndarray:
-        """Score new rows: an array with the columns of ``matrix.names``, or a DataFrame that has the members'."""
-        values = self.model.combiner.member_columns(scores) * self.model.signs
+        """Score new rows.
+
+        An array is like ``matrix.scores``: it has the columns of ``matrix.names``, and those of ``matrix.negated``
+        are already negated. A DataFrame has the members' columns as the detectors gave them.
+        """
+        values = self.model.combiner.member_columns(scores) * (self.model.signs if hasattr(scores, "columns") else 1)
         self.model.combiner.warn_of_gaps(values)
         return self.model.combine(values)
 

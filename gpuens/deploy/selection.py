@@ -140,8 +140,7 @@ def _from_scores(data: Any, y: ArrayLike | None, wishes: _Wishes, options: dict[
             f"PyOD's scores from {listing(risky)} change with the batch or the call, so this choice may not carry over "
             "to other batches. Choose from the table of features, where they are made safe, or use --exclude."
         )
-    negated = named_columns(matrix.name, [*matrix.names, *matrix.left_out], options.get("invert", ()))
-    model = Model(score_columns(choice.combiner.members, negated), choice.combiner, choice.threshold)
+    model = Model(score_columns(choice.combiner.members, matrix), choice.combiner, choice.threshold)
     return Selection(matrix, model, choice, held_out)
 
 

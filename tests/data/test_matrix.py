@@ -57,3 +57,11 @@ def test_the_callers_arrays_stay_theirs():
     digest = matrix.digest()
     scores[0] = 9
     assert matrix.digest() == digest != ScoreMatrix(scores, LABELS).digest()
+
+
+@pytest.mark.parametrize("columns", [None, ["a"], ["label", "a"]])
+def test_the_column_given_as_labels_is_no_detector(columns):
+    frame = pd.DataFrame({"label": LABELS, "a": GOOD})
+    matrix = ScoreMatrix(frame, frame.label, columns and frame[columns])
+    assert (matrix.names, matrix.left_out) == (("a",), {"label": "it holds the labels"})
+    np.testing.assert_array_equal(matrix.reference[:, 0], GOOD)
