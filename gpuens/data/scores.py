@@ -1,6 +1,7 @@
 """Score matrices in files: our own .npz, and tables of scores from other tools."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuens.data import formats
-from gpuens.data.formats.arrays import Arrays, open_arrays
+from gpuens.data.formats.arrays import Arrays, is_score_matrix, open_arrays
 from gpuens.data.labels import AnomalyLabel, LabelRule, read_labels
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import LABEL_NAMES, Names, find_column, key, listing, named_columns
@@ -45,6 +46,11 @@ def load_scores(
         As in `gpuens.read_table`.
     """
     is_file = not hasattr(path, "columns")
+    if is_file and not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"load_scores reads a path or a DataFrame, not {type(path).__name__}. "
+            "For arrays, use gpuens.ScoreMatrix(scores, labels)."
+        )
     source, name = (str(path), formats.stem(Path(path))) if is_file else ("scores", "scores")
     parts = None
     if is_file and formats.holds_arrays(Path(path)):
@@ -91,6 +97,28 @@ def score_files(paths: Iterable[PathLike]) -> list[Path]:
     if not files:
         raise InputError(f"There are no score files in {listing(named) or 'an empty list'}.")
     return files
+
+
+def files_to_score(paths: Iterable[PathLike]) -> list[Path]:
+    """Expand files and folders into data files. A folder's score matrices and studies are passed over."""
+    named = [Path(path) for path in paths]
+    files = formats.data_files([*named])
+    results = [file for file in files if file not in named and (_is_study(file) or _is_matrix(file))]
+    if results == files:
+        raise InputError(f"There is no data in {listing(named) or 'an empty list'}, only score matrices or studies.")
+    if results:
+        log.info(f"Passed over score matrices and studies: {listing(results)}.")
+    return [file for file in files if file not in results]
+
+
+def _is_matrix(file: Path) -> bool:
+    if not formats.holds_arrays(file):
+        return False
+    try:
+        with open_arrays(file) as arrays:
+            return is_score_matrix(arrays)
+    except InputError:  # reading it as data will say why
+        return False
 
 
 def _is_study(file: Path) -> bool:

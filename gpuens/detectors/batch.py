@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuens.data import formats
 from gpuens.data.matrix import ScoreMatrix
-from gpuens.data.scores import load_scores, save_scores
+from gpuens.data.scores import files_to_score, load_scores, save_scores
 from gpuens.data.split import Split
 from gpuens.detectors.scoring import Scorer, Started, read_split
 from gpuens.errors import InputError, PartialFailure
@@ -41,7 +41,7 @@ def score_to_folder(
     PartialFailure
         If some files could not be scored. The others' matrices are saved.
     """
-    files = formats.data_files([data] if isinstance(data, str | OsPathLike) else list(data))
+    files = files_to_score([data] if isinstance(data, str | OsPathLike) else list(data))
     targets = _targets(files, Path(folder), options.get("train"))
     saved: list[Path] = []
     failed: list[Path] = []

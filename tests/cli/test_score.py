@@ -90,3 +90,19 @@ def test_given_train_and_test_files(no_workers):
     saved = gpuens.load_scores("out/a.npz")
     np.testing.assert_array_equal(saved.labels, Y)
     assert len(saved.reference) == 10
+
+
+def test_results_are_not_taken_for_data(no_workers):
+    Path("same").mkdir()
+    pd.DataFrame(X).assign(y=Y).to_csv("same/b.csv")
+    assert score("same -o same -d knn,pca").exit_code == 0
+    swept = CliRunner().invoke(main, ["sweep", "same/b.npz", "-o", "same/study.h5"], catch_exceptions=False)
+    assert swept.exit_code == 0
+    assert score("same -o same -d knn,pca").exit_code == 0
+    assert sorted(path.name for path in Path("same").glob("[!.]*")) == ["b.csv", "b.npz", "study.h5"]
+    assert "b.npz is a score matrix" in score("same/b.npz -o out -d knn").stderr
+    for read in (gpuens.read_table, gpuens.load_scores):
+        with pytest.raises(gpuens.InputError, match=r"study\.h5 is a study"):
+            read("same/study.h5")
+    Path("same/b.csv").unlink()
+    assert "only score matrices or studies" in score("same -o out -d knn").stderr

@@ -82,3 +82,8 @@ def test_score_files(tmp_path):
     assert score_files([tmp_path / "b.npz", tmp_path]) == [tmp_path / "a.csv", tmp_path / "b.npz"]
     with pytest.raises(InputError, match="does not exist"):
         score_files([tmp_path / "c.npz"])
+
+
+def test_an_array_is_pointed_to_score_matrix():
+    with pytest.raises(InputError, match=r"ScoreMatrix\(scores, labels\)"):
+        load_scores(SCORES)

@@ -43,11 +43,22 @@ def open_arrays(path: Path, group: str | None = None) -> Iterator[Arrays]:
                     yield _hdf5(path, file, group)
 
 
+def is_score_matrix(arrays: Arrays) -> bool:
+    """Say whether a file holds a matrix called ``scores``, and no features."""
+    load = {key(name): loader for name, loader in arrays.items()}
+    if "scores" not in load or load.keys() & _FEATURES:
+        return False
+    shape = load["scores"]().shape
+    return len(shape) == 2 and (min(shape) > 1 or "formatversion" in load)  # MATLAB's vectors have two axes
+
+
 def frames(path: Path, sheet: str | None) -> "Iterator[pd.DataFrame]":
     """Yield one table: the feature matrix, if there is one, and each vector of as many rows as a column."""
     import pandas as pd
 
     with open_arrays(path, sheet) as arrays:
+        if is_score_matrix(arrays):
+            raise InputError(f"{path} is a score matrix, not data. Give it to `gpuens sweep` or `gpuens select`.")
         naming = next((name for name in arrays if key(name) in _COLUMN_NAMES), None)
         names = list(_native(arrays.pop(naming)()).ravel()) if naming else []
         matrix = next((name for wanted in _FEATURES for name in arrays if key(name) == wanted), None)
@@ -150,6 +161,8 @@ def _hdf5(path: Path, file: Any, group: str | None) -> Arrays:
         values = np.asarray(dataset[()])
         return values.T if suffix(path) == ".mat" else values  # MATLAB stores columns first
 
+    if np.array_equal(file.attrs.get("format"), b"gpuens study"):
+        raise InputError(f"{path} is a study, the result of a sweep, not data or scores. Give it to `gpuens report`.")
     for name in filter(None, (group or "").split("/")):
         file = file[find_column(path, list(file), name, "group")]
     while isinstance(file, h5py.Group) and len(file) == 1:
