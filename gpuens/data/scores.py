@@ -66,10 +66,12 @@ def load_scores(
         parts["names"] = [parts["names"][at] for at in kept]
     rule = parts.pop("rule", None)
     if reference is not None:
-        parts["reference"] = _reference(reference, parts["names"], rule, anomaly_label)
+        held = _reference(reference, parts["names"], rule, anomaly_label)
+        parts["reference"] = np.where(np.isin(parts["names"], parts.get("negated", [])), -held, held)
     if inverted := named_columns(source, parts["names"], invert):
         signs = np.where(np.isin(parts["names"], inverted), -1.0, 1.0)
         parts |= {part: parts[part] * signs for part in ("scores", "reference") if part in parts}
+        parts["negated"] = list(set(parts.get("negated", ())).symmetric_difference(inverted))
         log.info(f"{source}: negated {listing(inverted)}, so that higher is more anomalous.")
     return ScoreMatrix(**parts, name=name)
 
@@ -79,6 +81,8 @@ def save_scores(matrix: ScoreMatrix, path: PathLike, overwrite: bool = False) ->
     if Path(path).suffix.lower() != ".npz":
         raise InputError(f"Score matrices are saved as .npz, so the name {path} should end in .npz.")
     parts: dict[str, Any] = {"scores": matrix.scores, "labels": matrix.labels, "names": np.array(matrix.names)}
+    if matrix.negated:
+        parts["negated"] = np.array(matrix.negated)
     if matrix.has_reference:
         parts["reference"] = matrix.reference
     if matrix.seconds is not None:
@@ -168,6 +172,8 @@ def _from_arrays(source: str, arrays: Arrays, label: str | None, anomaly_label: 
     for part in parts.keys() & {"names", "reference", "seconds"}:
         if np.shape(parts[part])[-1:] != scores.shape[1:]:
             raise InputError(f"{source}: scores has shape {scores.shape} but {part} has {np.shape(parts[part])}.")
+    if "negated" in load:
+        parts["negated"] = load["negated"]().astype(str).ravel().tolist()
     if "leftout" in load:
         parts["left_out"] = json.loads(str(load["leftout"]()))
     return parts
@@ -180,7 +186,7 @@ def _from_table(data: Any, **options: Any) -> dict[str, Any]:
     left_out = dict.fromkeys(table.text_columns, "it holds text, not scores")
     scores = table.features.drop(columns=list(left_out))
     parts = {"scores": scores.to_numpy(), "labels": table.labels, "names": list(scores.columns)}
-    return parts | {"left_out": left_out, "rule": table.rule}
+    return parts | {"left_out": left_out, "rule": table.rule, "layouts": table.layouts}
 
 
 def _reference(data: Any, names: list[str], rule: LabelRule | None, anomaly_label: AnomalyLabel) -> np.ndarray:
