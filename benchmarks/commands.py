@@ -56,9 +56,7 @@ def make_inputs(folder: Path, scale: int) -> None:
 
 
 @click.command()
-@click.option(
-    "--scale", "scales", multiple=True, default=(1, 10), help="1 is 1,000 rows or 16 matrices."
-)
+@click.option("--scale", "scales", multiple=True, default=(1, 10), help="1 is 1,000 rows or 16 matrices.")
 def main(scales: tuple[int, ...]) -> None:
     """Time every command from a new process, imports included, with its peak memory."""
     rows = []
