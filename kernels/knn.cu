@@ -30,7 +30,8 @@ INLINE void add_squares(double x, const double* others, const double (&before)[N
 }
 
 template <int N>
-INLINE void sum_squares(const double* values, int rows, const double* reference, int padded, u64 mask, double (&sums)[N]) {
+INLINE void sum_squares(const double* values, int rows, const double* reference, int padded, u64 mask,
+                        double (&sums)[N]) {
 #pragma unroll
     for (int i = 0; i < N; ++i) sums[i] = 0;
     for (; mask; mask ^= 1ull << highest_bit(mask))
