@@ -78,8 +78,8 @@ KERNEL __launch_bounds__(128) void knn_few(KNN_PARAMETERS) {
     scores[4 * subsets * rows + index] = farthest;
 }
 
-// For over 100 reference rows, padded to 32 × SLOTS: all distances stay in registers, and so does their sum over all but the lowest detectors,
-// which neighbouring masks share. Shared memory: 32 doubles per warp.
+// For over 100 reference rows, padded to 32 × SLOTS: all distances stay in registers, and so does their sum over all
+// but the lowest detectors, which neighbouring masks share. Shared memory: 32 doubles per warp.
 KERNEL __launch_bounds__(128) void knn_in_registers(KNN_PARAMETERS) {
     constexpr int LOWEST = 3;
     const Task task(rows, subsets, run);
