@@ -9,13 +9,11 @@ spent in fit and decision_function. Every timed run starts with an empty column 
 
 import argparse
 import os
-import platform
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
-from importlib.metadata import version
 from pathlib import Path
 
 import numba
@@ -23,6 +21,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import gpuens
+from gpuens import environment
 from gpuens.cores import core_count
 from gpuens.detectors.models import build, seed_globals
 from gpuens.detectors.specs import resolve_detectors
@@ -68,8 +67,7 @@ def main() -> None:
     parser.add_argument("--detectors", default="all,-anogan")
     arguments = parser.parse_args()
     cores = core_count()
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("pyod", "scikit-learn", "numpy"))
-    print(f"{processor()}, {cores} cores, {platform.platform()}, Python {platform.python_version()}, {libraries}")
+    print(environment.summary())
 
     with tempfile.TemporaryDirectory() as folder:
         *_, expected = command(arguments, Path(folder, "check"), cores)
@@ -85,12 +83,6 @@ def main() -> None:
                 f"overhead {wall * jobs / own - 1:.1%} by wall time × jobs, {cpu / own - 1:.1%} by CPU time"
             )
         print(f"rerun from the cache: {command(arguments, Path(folder, str(cores)), cores)[0]:.1f} s")
-
-
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor())
 
 
 if __name__ == "__main__":

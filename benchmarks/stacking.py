@@ -8,7 +8,6 @@ over 10,000 rows Weka runs only one outer fold per core, and its time is scaled 
 
 import io
 import os
-import platform
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 import gpuens
+from gpuens import environment
 from gpuens.cli import options
 from gpuens.cores import core_count
 from gpuens.data.preparation import Preparation
@@ -72,8 +72,7 @@ def compare(path: Path, jar: Path, scratch: Path, jobs: int, full: bool) -> pd.D
 def main(paths: tuple[Path, ...], jar: Path, full: bool, jobs: int | None) -> None:
     jobs = core_count(jobs)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:jobs])
-    cpu = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name"))
-    click.echo(f"{cpu.partition(': ')[2]}, cores: {jobs}, Python {platform.python_version()}, {jar.resolve().name}")
+    click.echo(f"{environment.summary()}, {jar.resolve().name}")
     gpuens.StackClassifier().fit(np.eye(20), np.arange(20) % 2)  # fills Numba's disk cache, as any first run does
     with tempfile.TemporaryDirectory() as scratch:
         run("javac", "-cp", jar, "-d", scratch, Path(__file__).with_name("WekaStack.java"))
