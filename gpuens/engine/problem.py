@@ -17,6 +17,11 @@ _WIDEST_GROUP = 7
 _TABLE_BYTES = 32 << 20
 
 
+def table_rows(width: int, group_bits: int) -> int:
+    """Return how many partial sums are tabulated per test row. Groups of one detector need no table."""
+    return -(-width // group_bits) << group_bits if group_bits > 1 else 0
+
+
 class Problem:
     """One matrix under one metric and seed.
 
@@ -55,7 +60,7 @@ class Problem:
         self.precision_unit = 1 << (52 - self.anomalies.bit_length())
         self.scale = self.anomalies * (2 * self.normals if metric == "auc" else self.precision_unit)
         self.slack = 0 if metric == "auc" else self.anomalies
-        fitting = (b for b in range(_WIDEST_GROUP, 1, -1) if (-(-self.width // b) << b) * self.rows * 8 <= _TABLE_BYTES)
+        fitting = (b for b in range(_WIDEST_GROUP, 1, -1) if table_rows(self.width, b) * self.rows * 8 <= _TABLE_BYTES)
         self.group_bits = next(fitting, 1)
 
     @cached_property

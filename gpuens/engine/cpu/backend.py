@@ -18,7 +18,7 @@ from gpuens.engine.cpu.scorers import make_scorer
 from gpuens.engine.cpu.sums import SubsetSums
 from gpuens.engine.cpu.totals import Tally
 from gpuens.engine.jit import aligned
-from gpuens.engine.problem import Problem
+from gpuens.engine.problem import Problem, table_rows
 from gpuens.engine.subsets import Masks, as_array
 from gpuens.engine.summary import Totals
 from gpuens.procedures.registry import NEIGHBOURS, Procedure
@@ -89,8 +89,7 @@ def _bytes_per_thread(problem: Problem, procedures: Sequence[Procedure]) -> int:
     block = max(_MOST_BLOCK_SCORES, 2 * problem.rows)
     if any(procedure.family == "knn" for procedure in procedures):
         return 8 * (len(NEIGHBOURS) * block + (problem.width + 3) * problem.reference_rows)
-    tables = -(-problem.width // problem.group_bits) << problem.group_bits if problem.group_bits > 1 else 0
-    return 8 * (block + tables * problem.rows)
+    return 8 * (block + table_rows(problem.width, problem.group_bits) * problem.rows)
 
 
 def _count(problem: Problem, score: Score, block: int, masks: np.ndarray, out: np.ndarray) -> None:

@@ -10,6 +10,7 @@ from gpuens.engine.cpu.counting import Room, count_by_keys
 from gpuens.engine.cpu.network import LANES
 from gpuens.engine.cpu.rows import Rows, normalised
 from gpuens.engine.jit import ONE, aligned, inline, lean, lowest_bit
+from gpuens.engine.problem import table_rows
 from gpuens.procedures.registry import Procedure
 
 
@@ -27,7 +28,7 @@ class SubsetSums(threading.local):
 
     def __init__(self, terms: np.ndarray, group_bits: int) -> None:
         width, rows = terms.shape
-        entries = -(-width // group_bits) << group_bits if group_bits > 1 else 0
+        entries = table_rows(width, group_bits)
         partial, filled = aligned((entries, rows), terms.dtype), np.zeros(entries, np.bool_)
         self._tables = _Tables(terms, group_bits, partial, filled, np.zeros(rows, terms.dtype), np.zeros(1, np.uint64))
 
