@@ -22,11 +22,11 @@ from sklearn.model_selection import StratifiedKFold
 
 import gpuens
 from gpuens.cli import options
+from gpuens.combining.combiner import SUPERVISED
 from gpuens.data.scores import score_files
-from gpuens.deploy.choice import CHOSEN, Choice, Rules
-from gpuens.deploy.combiner import SUPERVISED
-from gpuens.deploy.limits import Limits
 from gpuens.engine.engine import Engine
+from gpuens.selection.choice import CHOSEN, Choice, Rules
+from gpuens.selection.limits import Limits
 from gpuens.tabulate import render
 
 FEWEST_ROWS, MOST_ROWS = 60, 1200

@@ -35,12 +35,12 @@ _HOMES = {
     "StackClassifier": "supervised.estimators",
     "StackModel": "supervised.model",
     "evaluate_stack": "supervised.evaluation",
-    "Ensemble": "deploy.ensemble",
-    "combine": "deploy.combining",
-    "fit_combiner": "deploy.combining",
-    "load_model": "deploy.prediction",
-    "predict": "deploy.prediction",
-    "select": "deploy.selection",
+    "Ensemble": "models.ensemble",
+    "combine": "combining.score_arrays",
+    "fit_combiner": "combining.score_arrays",
+    "load_model": "models.prediction",
+    "predict": "models.prediction",
+    "select": "selection.selecting",
 }
 
 __all__ = ["__version__"]

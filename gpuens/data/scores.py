@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,14 @@ from gpuens.data.formats.arrays import Arrays, is_score_matrix, open_arrays
 from gpuens.data.labels import AnomalyLabel, LabelRule, read_labels
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import LABEL_NAMES, Names, find_column, key, listing, named_columns
+from gpuens.data.origin import Form, Origin
 from gpuens.errors import InputError
 from gpuens.files import PathLike, atomic_output
 from gpuens.notices import log
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_POSITIONS = ("test_rows", "reference_rows")  # the parts of an Origin that are saved as arrays
 
 
 def load_scores(
@@ -87,6 +91,12 @@ def save_scores(matrix: ScoreMatrix, path: PathLike, overwrite: bool = False) ->
         parts["reference"] = matrix.reference
     if matrix.seconds is not None:
         parts["seconds"] = matrix.seconds
+    if matrix.origin:
+        facts = asdict(matrix.origin)
+        parts |= {part: facts.pop(part) for part in _POSITIONS}
+        parts["origin"] = json.dumps(facts)
+    parts["forms"] = json.dumps({name: form._asdict() for name, form in matrix.forms.items()})
+    parts["notes"] = json.dumps(matrix.notes)
     with atomic_output(path, overwrite) as temporary, temporary.open("wb") as file:
         np.savez(file, format_version=FORMAT_VERSION, left_out=json.dumps(matrix.left_out), **parts)
 
@@ -176,6 +186,12 @@ def _from_arrays(source: str, arrays: Arrays, label: str | None, anomaly_label: 
         parts["negated"] = load["negated"]().astype(str).ravel().tolist()
     if "leftout" in load:
         parts["left_out"] = json.loads(str(load["leftout"]()))
+    if "formatversion" in load and version >= 2:
+        parts["forms"] = {name: Form(**form) for name, form in json.loads(str(load["forms"]())).items()}
+        parts["notes"] = json.loads(str(load["notes"]()))
+        if "origin" in load:
+            positions = {part: load[key(part)]() for part in _POSITIONS}
+            parts["origin"] = Origin(**json.loads(str(load["origin"]())), **positions)
     return parts
 
 

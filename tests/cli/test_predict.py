@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import gpuens
 from gpuens.cli import main
 from gpuens.data import formats
-from gpuens.deploy.prediction import predict_chunks
+from gpuens.models.prediction import predict_chunks
 from tests.matrices import make_matrix
 
 Y = (np.arange(80) % 5 == 0).astype(int)

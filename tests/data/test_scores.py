@@ -59,7 +59,7 @@ def test_a_table_from_another_tool(tmp_path):
 @pytest.mark.parametrize(
     ("parts", "message"),
     [
-        ({"scores": SCORES, "labels": LABELS, "format_version": 2}, "format version 2"),
+        ({"scores": SCORES, "labels": LABELS, "format_version": 3}, "format version 3"),
         ({"X": SCORES, "y": LABELS}, "Run `gpuens score`"),
         ({"scores": SCORES}, "no array 'labels'"),
         ({"scores": SCORES.T, "labels": LABELS}, r"scores has shape \(3, 20\)"),

@@ -30,7 +30,7 @@ def predict(model: Path, data: Path, output: Path | None, shares: bool, sheet: s
     if output and output.suffix.lower() not in ("", ".csv", ".txt"):
         raise click.BadParameter("the result is CSV, so the name should end in .csv.", param_hint="--output")
 
-    from gpuens.deploy.prediction import predict_chunks, write_csv
+    from gpuens.models.prediction import predict_chunks, write_csv
 
     chunks = predict_chunks(model, data, shares=shares, sheet=sheet)
     if output is None:

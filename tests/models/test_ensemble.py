@@ -19,8 +19,8 @@ from sklearn.svm import OneClassSVM
 
 import gpuens
 from gpuens import Ensemble, InputError
-from gpuens.deploy.rowwise import RowCOF, RowCOPOD, RowECOD, RowSOD
 from gpuens.model_file import ModelFile
+from gpuens.models.rowwise import RowCOF, RowCOPOD, RowECOD, RowSOD
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.gamma(3, size=(200, 4)) * [1, -1, 10, 0.1]

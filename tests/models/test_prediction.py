@@ -4,9 +4,9 @@ import pytest
 
 import gpuens
 from gpuens import Ensemble, InputError, ScoreMatrix
+from gpuens.combining.score_arrays import freeze
 from gpuens.data.scores import save_scores
-from gpuens.deploy.combining import freeze
-from gpuens.deploy.model import Model, score_columns
+from gpuens.models.model import Model, score_columns
 from gpuens.supervised.model import StackModel
 
 RANDOM = np.random.default_rng(0)

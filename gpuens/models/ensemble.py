@@ -9,20 +9,20 @@ from numpy.typing import ArrayLike
 from pyod.models.base import BaseDetector
 from sklearn.utils.validation import check_is_fitted
 
+from gpuens.combining.combiner import SUPERVISED
+from gpuens.combining.score_arrays import freeze, one_procedure, warn_of_left_out
 from gpuens.data import cells, roles
 from gpuens.data.names import default_names, listing
 from gpuens.data.preparation import Preparation
 from gpuens.data.split import split_table
 from gpuens.data.table import read_chunks, read_table
-from gpuens.deploy.combiner import SUPERVISED
-from gpuens.deploy.combining import freeze, one_procedure, warn_of_left_out
-from gpuens.deploy.members import Sample, fit_members
-from gpuens.deploy.model import KIND, Model
-from gpuens.deploy.prediction import predict
 from gpuens.detectors.specs import resolve_detectors
 from gpuens.errors import InputError
 from gpuens.files import PathLike
 from gpuens.model_file import ModelFile
+from gpuens.models.members import Sample, fit_members
+from gpuens.models.model import KIND, Model
+from gpuens.models.prediction import predict
 from gpuens.notices import log
 
 _FEWEST_ROWS = 6  # fewer leave a reference of one row, which has no spread

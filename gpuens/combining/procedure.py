@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuens.combining.combiner import Combiner
 from gpuens.data.matrix import ScoreMatrix
-from gpuens.deploy.combiner import Combiner
 from gpuens.engine.cpu.scorers import make_scorer
 from gpuens.engine.cpu.weighted import learner, weighted_sums
 from gpuens.engine.problem import MOST_DETECTORS

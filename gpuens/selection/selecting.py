@@ -7,22 +7,22 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from gpuens.combining.score_arrays import warn_of_left_out
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import Names, key, listing, named_columns
 from gpuens.data.scores import load_scores
-from gpuens.deploy.choice import DEFAULT_PROCEDURES, Choice, Rules
-from gpuens.deploy.combining import warn_of_left_out
-from gpuens.deploy.estimate import FOLDS, HeldOut, cross_validate, require_rows
-from gpuens.deploy.limits import Limits
-from gpuens.deploy.model import Model, score_columns
-from gpuens.deploy.result import Selection
-from gpuens.deploy.score_files import holds_scores
-from gpuens.deploy.search import WORK
 from gpuens.detectors.specs import pyod_modules, resolve_detectors
 from gpuens.engine.engine import Engine
 from gpuens.errors import InputError
+from gpuens.models.model import Model, score_columns
+from gpuens.models.score_files import holds_scores
 from gpuens.notices import log, progress
 from gpuens.procedures.registry import resolve
+from gpuens.selection.choice import DEFAULT_PROCEDURES, Choice, Rules
+from gpuens.selection.estimate import FOLDS, HeldOut, cross_validate, require_rows
+from gpuens.selection.limits import Limits
+from gpuens.selection.result import Selection
+from gpuens.selection.search import WORK
 
 DEFAULT_DETECTORS = "all,-lmdd,-anogan"
 
@@ -147,9 +147,9 @@ def _from_scores(data: Any, y: ArrayLike | None, wishes: _Wishes, options: dict[
 def _from_features(
     data: Any, y: ArrayLike | None, wishes: _Wishes, jobs: int | None, options: dict[str, Any]
 ) -> Selection:
-    from gpuens.deploy.members import Sample, screen
-    from gpuens.deploy.rowwise import pyod_kind, rowwise
     from gpuens.detectors.scoring import Scorer, read_split
+    from gpuens.models.members import Sample, screen
+    from gpuens.models.rowwise import pyod_kind, rowwise
 
     seed, detectors = wishes.rules.seed, resolve_detectors(options.pop("detectors", DEFAULT_DETECTORS))
     running = {name: options.pop(name) for name in ("timeout", "memory", "cache") if name in options}

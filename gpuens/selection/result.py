@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpuens.combining.combiner import SUPERVISED
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import listing
-from gpuens.deploy.choice import CHOSEN, MOST_ROWS_PER_CLASS, PLAIN, SINGLE, Choice, front
-from gpuens.deploy.combiner import SUPERVISED
-from gpuens.deploy.estimate import FOLDS, WIDENING, HeldOut
-from gpuens.deploy.model import Model
-from gpuens.deploy.search import Candidate
 from gpuens.engine.problem import MOST_DETECTORS
 from gpuens.files import PathLike
+from gpuens.models.model import Model
+from gpuens.selection.choice import CHOSEN, MOST_ROWS_PER_CLASS, PLAIN, SINGLE, Choice, front
+from gpuens.selection.estimate import FOLDS, WIDENING, HeldOut
+from gpuens.selection.search import Candidate
 from gpuens.tabulate import render
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gpuens.deploy.ensemble import Ensemble
+    from gpuens.models.ensemble import Ensemble
 
 
 class Selection:
@@ -79,7 +79,7 @@ class Selection:
     @cached_property
     def ensemble(self) -> "Ensemble":
         """The fitted PyOD detector, if the choice started from a table of features."""
-        from gpuens.deploy.ensemble import Ensemble
+        from gpuens.models.ensemble import Ensemble
 
         return Ensemble.from_model(self.model)
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpuens.combining.combiner import Combiner
+from gpuens.combining.score_arrays import freeze, warn_of_left_out
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.preparation import Preparation
-from gpuens.deploy.combiner import Combiner
-from gpuens.deploy.combining import freeze, warn_of_left_out
 from gpuens.errors import InputError
 from gpuens.files import PathLike, atomic_output
 from gpuens.model_file import ModelFile
@@ -23,8 +23,8 @@ from gpuens.version import __version__
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gpuens.deploy.members import Members, Sample
     from gpuens.detectors.specs import Detector
+    from gpuens.models.members import Members, Sample
 
 KIND = "ensemble"
 RECIPE_FORMAT_VERSION = 1
@@ -92,7 +92,7 @@ class Model:
         if matrix.has_reference:
             arrays["reference"] = matrix.reference
         if self.members:
-            from gpuens.deploy.members import describe
+            from gpuens.models.members import describe
 
             settings["detectors"] = list(map(describe, self.members.detectors))
             arrays |= {f"rows/{name}": rows for name, rows in self.members.sample._asdict().items() if rows is not None}
@@ -108,7 +108,7 @@ class Model:
             model = cls(file.preparation, combiner, float(settings["threshold"]))
             if "detectors" not in settings:
                 return model
-            from gpuens.deploy.members import Sample, from_description
+            from gpuens.models.members import Sample, from_description
 
             sample = Sample(**{name: arrays[f"rows/{name}"] for name in Sample._fields if f"rows/{name}" in arrays})
             versions = ", ".join(f"{name} {version}" for name, version in file.versions.items())
@@ -121,7 +121,7 @@ class Model:
 
     def with_members(self, detectors: "list[Detector]", sample: "Sample", source: str) -> "Model":
         """Fit the members whose scores of `sample` the combiner knows. If they now score otherwise, refit it too."""
-        from gpuens.deploy.members import fit_members, refit
+        from gpuens.models.members import fit_members, refit
 
         old = self.combiner
         members = refit(detectors, sample, old.seed)

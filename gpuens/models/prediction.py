@@ -11,17 +11,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from gpuens.combining.combiner import member_shares
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import listing
 from gpuens.data.table import ColumnError, read_chunks
-from gpuens.deploy.combiner import member_shares
-from gpuens.deploy.model import KIND, Model
-from gpuens.deploy.result import Selection
-from gpuens.deploy.score_files import array_names, as_given, score_table
 from gpuens.errors import InputError
 from gpuens.files import PathLike
 from gpuens.model_file import ModelFile
+from gpuens.models.model import KIND, Model
+from gpuens.models.score_files import array_names, as_given, score_table
 from gpuens.notices import log
+from gpuens.selection.result import Selection
 from gpuens.tabulate import render
 
 if TYPE_CHECKING:

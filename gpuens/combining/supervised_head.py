@@ -13,8 +13,8 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from threadpoolctl import ThreadpoolController
 
+from gpuens.combining.combiner import SUPERVISED, Combiner
 from gpuens.data.matrix import ScoreMatrix
-from gpuens.deploy.combiner import SUPERVISED, Combiner
 from gpuens.engine.cpu.weighted import weighted_sums
 from gpuens.engine.jit import fma, jit
 

@@ -31,7 +31,7 @@ def rowwise(detector: Detector, train: np.ndarray, seed: int) -> Detector:
         return detector
     model = build(detector, train.shape[1], seed)
     if kind == "vae":
-        from gpuens.deploy.rowwise_vae import MeanVAE
+        from gpuens.models.rowwise_vae import MeanVAE
 
         model.__class__ = MeanVAE
     elif kind in forms:

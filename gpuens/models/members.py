@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from gpuens.combining.score_arrays import score_matrix
 from gpuens.data.matrix import ScoreMatrix
-from gpuens.deploy.combining import score_matrix
-from gpuens.deploy.rowwise import pyod_kind, rowwise
 from gpuens.detectors.models import anomaly_scores, build, cache_compiled_code, seed_globals
 from gpuens.detectors.specs import PRESETS, Detector, pyod_modules
 from gpuens.errors import GpuensError, InputError
+from gpuens.models.rowwise import pyod_kind, rowwise
 
 BATCH_DEPENDENT = "a row's score depends on the other rows of its batch, or changes between calls"
 

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import gpuens
 from gpuens import InputError
-from gpuens.deploy.combining import freeze
+from gpuens.combining.score_arrays import freeze
 from tests.matrices import make_matrix
 from tests.oracle import combined_scores
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuens.deploy.limits import Limits
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Masks, as_array
 from gpuens.procedures.registry import Procedure
+from gpuens.selection.limits import Limits
 
 WORK = 1.2e10
 

@@ -6,19 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
+from gpuens.combining.combiner import SUPERVISED, Combiner
+from gpuens.combining.score_arrays import freeze
+from gpuens.combining.supervised_head import Head
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import key
-from gpuens.deploy.auc import Placements, balanced_threshold
-from gpuens.deploy.combiner import SUPERVISED, Combiner
-from gpuens.deploy.combining import freeze
-from gpuens.deploy.head import Head
-from gpuens.deploy.limits import Limits
-from gpuens.deploy.search import WORK, Candidate, Search
 from gpuens.detectors.specs import PRESETS
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import MOST_DETECTORS, Problem
 from gpuens.errors import InputError
 from gpuens.procedures.registry import Procedure, resolve
+from gpuens.selection.auc import Placements, balanced_threshold
+from gpuens.selection.limits import Limits
+from gpuens.selection.search import WORK, Candidate, Search
 
 DEFAULT_PROCEDURES = "mean:zscore,max:minmax"
 MOST_ROWS_PER_CLASS = 10_000

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuens.data.matrix import ScoreMatrix
-from gpuens.deploy.auc import Placements
-from gpuens.deploy.choice import CHOSEN, ROLES, Choice, Rules
 from gpuens.errors import InputError
+from gpuens.selection.auc import Placements
+from gpuens.selection.choice import CHOSEN, ROLES, Choice, Rules
 
 FOLDS = 5
 FEWEST_PER_CLASS = 2 * FOLDS

@@ -5,13 +5,13 @@ from sklearn.metrics import roc_auc_score
 
 import gpuens
 from gpuens import InputError, ScoreMatrix
-from gpuens.deploy import choice, estimate
-from gpuens.deploy.auc import Placements, balanced_threshold
-from gpuens.deploy.limits import Limits
-from gpuens.deploy.search import Search
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import Problem
 from gpuens.procedures.registry import resolve
+from gpuens.selection import choice, estimate
+from gpuens.selection.auc import Placements, balanced_threshold
+from gpuens.selection.limits import Limits
+from gpuens.selection.search import Search
 from tests.matrices import make_matrix
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpuens.combining.combiner import SUPERVISED, Combiner
+from gpuens.combining.procedure import Plain
+from gpuens.combining.supervised_head import Head
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import listing
-from gpuens.deploy.combiner import SUPERVISED, Combiner
-from gpuens.deploy.head import Head
-from gpuens.deploy.plain import Plain
 from gpuens.errors import InputError
 from gpuens.notices import log
 from gpuens.procedures.registry import Procedure, resolve

@@ -1,0 +1,1 @@
+"""Frozen combiners: a procedure or a supervised head that turns several scores of a row into one."""

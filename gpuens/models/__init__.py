@@ -1,0 +1,1 @@
+"""Models for new rows: a preparation, members and a combiner, with their file."""
