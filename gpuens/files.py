@@ -1,20 +1,46 @@
-"""Writing output files: whole or not at all, and never over a user's file unasked."""
+"""Writing output files: whole or not at all, never over an input, and never over another file unasked."""
 
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
+from gpuens import processes
 from gpuens.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+# Each group of suffixes promises one kind of content. Any other suffix promises nothing.
+_SUFFIX_GROUPS = (
+    (".h5", ".hdf5", ".hdf"), (".html", ".htm"), (".csv", ".txt"), (".tsv", ".txt"), (".tex", ".txt"),
+    (".json", ".txt"), (".md", ".txt"), (".parquet", ".pq"), (".model", ".zip"), (".npz",), (".npy",), (".mat",),
+    (".arff",), (".xlsx",), (".xls",), (".png",), (".svg",), (".pdf",), (".jpg", ".jpeg"), (".py",), (".gz",),
+)  # fmt: skip
+_TEMPORARY = re.compile(r"\..*\.gpuens-(?P<writer>[0-9a-f]{8}-\d+)-[0-9a-f]{8}\.tmp.*")
+_ABANDONED_SECONDS = 24 * 3600
 
-def check_output(path: PathLike, overwrite: bool) -> Path:
-    """Refuse an output path that cannot or may not be written. Call it before long work."""
+
+def check_output(path: PathLike, overwrite: bool, inputs: Iterable[object] = (), holds: str | None = None) -> Path:
+    """Refuse an output path that cannot or may not be written. Call it before long work.
+
+    Parameters
+    ----------
+    inputs : iterable
+        Every file that the command reads, and its other outputs. What is not a path, such as None, is skipped.
+    holds : str, optional
+        The usual suffix of what will be written, such as ``".h5"``. A suffix of another format is refused.
+    """
     path = Path(path)
+    for other in inputs:
+        if isinstance(other, str | os.PathLike) and _same_file(path, Path(other)):
+            raise InputError(f"The output {path} would replace {other}, which this run uses. Choose another output.")
+    if holds and _contradicts(path.suffix.lower(), holds):
+        raise InputError(f"{path} would not hold what {path.suffix} promises. Name it {path.with_suffix(holds)}.")
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give a file name.")
     if path.exists() and not path.is_file():
@@ -28,6 +54,18 @@ def check_output(path: PathLike, overwrite: bool) -> Path:
     return path
 
 
+def _same_file(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:  # one of them does not exist yet
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
+def _contradicts(suffix: str, usual: str) -> bool:
+    groups = [group for group in _SUFFIX_GROUPS if suffix in group]
+    return bool(groups) and not any(usual in group for group in groups)
+
+
 @contextmanager
 def atomic_output(path: PathLike, overwrite: bool) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which becomes `path` if the block succeeds.
@@ -35,7 +73,9 @@ def atomic_output(path: PathLike, overwrite: bool) -> Iterator[Path]:
     A symbolic link stays a link, and a replaced file keeps its permissions.
     """
     target = check_output(path, overwrite).resolve()
-    temporary = target.with_name(f".{target.stem}.{secrets.token_hex(4)}.tmp{Path(path).suffix}")
+    _remove_abandoned(target.parent)
+    mark = f"gpuens-{processes.identity()}-{secrets.token_hex(4)}"
+    temporary = target.with_name(f".{target.stem[:40]}.{mark}.tmp{Path(path).suffix}")
     try:
         if target.exists():  # first, so that private contents are never readable by others
             temporary.touch(target.stat().st_mode & 0o777 | 0o600)
@@ -47,3 +87,13 @@ def atomic_output(path: PathLike, overwrite: bool) -> Iterator[Path]:
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@cache
+def _remove_abandoned(folder: Path) -> None:
+    """Remove the temporary files that killed runs left in a folder. Once is enough for a process."""
+    for file in folder.glob(".*.gpuens-*"):
+        if found := _TEMPORARY.fullmatch(file.name):
+            with suppress(OSError):  # it is another user's, or its writer has just finished
+                if processes.has_ended(found["writer"]) or time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
+                    file.unlink()

@@ -111,10 +111,8 @@ def save(study: Study, path: Path) -> None:
 
 
 def _tidy(path: Path, token: str) -> None:
-    """Remove retired checkpoints, and the half-written files of a killed writer."""
+    """Remove retired checkpoints."""
     digit = "[0-9a-f]"
-    for temporary in path.parent.glob(f".{glob.escape(path.stem)}.{digit * 8}.tmp{glob.escape(path.suffix)}"):
-        temporary.unlink()
     folders = set(path.parent.glob(f"{glob.escape(path.name)}.checkpoints-{digit * len(token)}"))
     for folder in folders - {_folder(path, token)}:
         if os.name == "posix":  # after a power cut, the study's new name must not be lost while the removal stays
