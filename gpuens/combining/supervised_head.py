@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 from gpuens.combining.combiner import SUPERVISED, Combiner
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.engine.cpu.weighted import weighted_sums
-from gpuens.engine.jit import fma, jit
+from gpuens.jit import fma, jit
 
 _KNOTS = 256
 _CENTRES = 256

@@ -4,7 +4,7 @@ from math import comb
 
 import numpy as np
 
-from gpuens.engine.jit import ONE, jit, mix
+from gpuens.jit import ONE, jit, mix
 
 _BINOMIALS = np.array([[comb(n, k) for k in range(65)] for n in range(65)], np.uint64)
 _ROUNDS = 8

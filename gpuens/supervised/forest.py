@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.special import softmax
 
+from gpuens.jit import jit
 from gpuens.supervised.growing import LEAF, Tree
 from gpuens.supervised.rotation import Axes, coordinate
 
@@ -79,7 +79,7 @@ def leaves(tree: Tree, X: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return reached.ravel().astype(np.int64)
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _add_votes(
     X: np.ndarray,
     rows: np.ndarray,

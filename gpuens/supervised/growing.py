@@ -8,8 +8,9 @@ two-level bitset, which yields them in ascending order. Every threshold is consi
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe import numbers
+
+from gpuens.jit import inline, jit
 
 LEAF = -1
 
@@ -93,7 +94,7 @@ def grow(
     return Tree(*(part[:used].copy() for part in tree))
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _number_values(
     columns: np.ndarray, order: np.ndarray, ranks: np.ndarray, values: np.ndarray, sizes: np.ndarray
 ) -> None:
@@ -106,7 +107,7 @@ def _number_values(
         sizes[j] = size
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@jit
 def _grow(
     ranks: np.ndarray,
     values: np.ndarray,
@@ -193,7 +194,7 @@ def _grow(
     return used
 
 
-@njit(error_model="numpy", forceinline=True)
+@inline
 def _fill_bins(
     ranks: np.ndarray,
     size: int,
@@ -226,7 +227,7 @@ def _fill_bins(
     return filled
 
 
-@njit(error_model="numpy", forceinline=True)
+@inline
 def _best_cut(
     bins: np.ndarray,
     occupied: np.ndarray,
@@ -269,7 +270,7 @@ def _best_cut(
     return best, best_at, best_weight, n_cuts
 
 
-@njit(error_model="numpy", forceinline=True)
+@inline
 def _partition(rows: np.ndarray, ranks: np.ndarray, cut: int, spare: np.ndarray) -> int:
     """Move the rows of rank at most `cut` to the front, keeping their order, and return how many they are."""
     front = back = 0
@@ -282,7 +283,7 @@ def _partition(rows: np.ndarray, ranks: np.ndarray, cut: int, spare: np.ndarray)
     return front
 
 
-@njit(error_model="numpy", forceinline=True)
+@inline
 def _xlogx(x: float) -> float:
     if x < len(_XLOGX) and int(x) == x:
         return _XLOGX[int(x)]

@@ -3,8 +3,8 @@
 from statistics import NormalDist
 
 import numpy as np
-from numba import njit
 
+from gpuens.jit import jit
 from gpuens.supervised.growing import LEAF, Tree
 
 _CONFIDENCE = 0.25
@@ -35,7 +35,7 @@ def prune_by_held_out(tree: Tree, leaves: np.ndarray, y: np.ndarray) -> None:
     tree.counts[:] += held
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _prune(feature: np.ndarray, child: np.ndarray, cost: np.ndarray, slack: float) -> None:
     """From the bottom up, make a leaf of each node whose `cost` as a leaf is within `slack` of its subtree's."""
     for node in range(len(feature) - 1, -1, -1):
@@ -47,7 +47,7 @@ def _prune(feature: np.ndarray, child: np.ndarray, cost: np.ndarray, slack: floa
                 cost[node] = subtree
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _sum_upwards(feature: np.ndarray, child: np.ndarray, counts: np.ndarray) -> None:
     for node in range(len(feature) - 1, -1, -1):
         if feature[node] != LEAF:

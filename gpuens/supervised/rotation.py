@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from gpuens.jit import inline, jit
 
 Index = int | np.uint64  # an unsigned index spares the compiled code its test for negative ones
 
@@ -66,7 +67,7 @@ def random_rotation(
     return Axes(groups.repeat(size, axis=0), centre.repeat(size, axis=0), (components / unit).reshape(-1, size).copy())
 
 
-@njit(inline="always")
+@inline
 def coordinate(
     X: np.ndarray, row: Index, axis: Index, columns: np.ndarray, centre: np.ndarray, loadings: np.ndarray
 ) -> float:
@@ -77,7 +78,7 @@ def coordinate(
     return value
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _project(
     X: np.ndarray, rows: np.ndarray, columns: np.ndarray, centre: np.ndarray, loadings: np.ndarray, out: np.ndarray
 ) -> None:
@@ -86,7 +87,7 @@ def _project(
             out[axis, i] = coordinate(X, np.uint64(row), axis, columns, centre, loadings)
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _moments(
     X: np.ndarray,
     pool: np.ndarray,

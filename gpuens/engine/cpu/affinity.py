@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuens.engine.jit import ONE, inline, jit, list_members, lowest_bit
+from gpuens.jit import ONE, inline, jit, list_members, lowest_bit
 
 _ROUNDS = 200
 _STABLE_ROUNDS = 15

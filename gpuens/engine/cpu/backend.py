@@ -17,10 +17,10 @@ from gpuens.engine.cpu.rows import Score
 from gpuens.engine.cpu.scorers import make_scorer
 from gpuens.engine.cpu.sums import SubsetSums
 from gpuens.engine.cpu.totals import Tally
-from gpuens.engine.jit import aligned
 from gpuens.engine.problem import Problem, table_rows
 from gpuens.engine.subsets import Masks, as_array
 from gpuens.engine.summary import Totals
+from gpuens.jit import aligned
 from gpuens.procedures.registry import NEIGHBOURS, Procedure
 
 _TASK_SECONDS = 0.1

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuens.engine.cpu.network import LANES, PADDING, key_of, scan_lanes, sort_lanes
-from gpuens.engine.jit import aligned, inline, jit, lean
 from gpuens.engine.problem import Problem
+from gpuens.jit import aligned, inline, jit, lean
 
 _MOST_NETWORK_ROWS = 1 << 16  # sums of positions must fit 32 bits
 _MOST_SHARED_KEYS = 16

@@ -9,8 +9,8 @@ One table collects these signs per avoided set, over all pairs, and a subset-sum
 import numpy as np
 
 from gpuens.engine.cpu.rows import normalised
-from gpuens.engine.jit import ONE, inline, lean
 from gpuens.engine.problem import Problem
+from gpuens.jit import ONE, inline, lean
 from gpuens.procedures.registry import Procedure
 
 CUBE_BITS = 21

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuens.engine.cpu.rows import Rows, Score, normalised
-from gpuens.engine.jit import fma, jit, list_members
+from gpuens.jit import fma, jit, list_members
 from gpuens.procedures.registry import Procedure
 
 _TILE = 512

@@ -6,7 +6,7 @@ over the targets. No step touches the other rows.
 
 import numpy as np
 
-from gpuens.engine.jit import fma, inline, jit, list_members
+from gpuens.jit import fma, inline, jit, list_members
 
 _TARGET_WEIGHT = 0.1
 _LEAST_GAIN = 1e-12

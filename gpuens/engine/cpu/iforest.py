@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 
 from gpuens.engine.cpu.rows import Rows, Score, normalised
-from gpuens.engine.jit import ONE, aligned, broadcast, inline, intrinsic, lean, list_members, mix, popcount, vector_at
+from gpuens.jit import ONE, aligned, broadcast, inline, intrinsic, lean, list_members, mix, popcount, vector_at
 from gpuens.procedures.forest import MOST_ROWS, PATH_BITS, TREES, Forest, single_precision
 from gpuens.procedures.registry import Procedure
 

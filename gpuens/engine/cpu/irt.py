@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuens.engine.jit import fma, jit, list_members
+from gpuens.jit import fma, jit, list_members
 
 _ROUNDS = 200
 _LEAST_NOISE = 1e-6

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 
 from gpuens.engine.cpu.rows import Rows, Score, normalised
-from gpuens.engine.jit import (
+from gpuens.jit import (
     ONE,
     aligned,
     broadcast,

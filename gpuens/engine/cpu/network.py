@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from gpuens.engine.jit import inline, intrinsic, vector_at
+from gpuens.jit import inline, intrinsic, vector_at
 
 LANES = 8
 PADDING = np.iinfo(np.int32).max

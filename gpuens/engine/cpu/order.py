@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuens.engine.cpu.rows import Rows, Score, normalised
 from gpuens.engine.cpu.sums import SubsetSums
-from gpuens.engine.jit import ONE, jit, lean, lowest_bit, popcount
+from gpuens.jit import ONE, jit, lean, lowest_bit, popcount
 from gpuens.procedures.registry import Procedure
 
 _TILE = 128

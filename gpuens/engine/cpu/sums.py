@@ -9,8 +9,8 @@ import numpy as np
 from gpuens.engine.cpu.counting import Room, count_by_keys
 from gpuens.engine.cpu.network import LANES
 from gpuens.engine.cpu.rows import Rows, normalised
-from gpuens.engine.jit import ONE, aligned, inline, lean, lowest_bit
 from gpuens.engine.problem import table_rows
+from gpuens.jit import ONE, aligned, inline, lean, lowest_bit
 from gpuens.procedures.registry import Procedure
 
 

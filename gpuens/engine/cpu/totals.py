@@ -7,7 +7,6 @@ then marginals of those tables.
 import numpy as np
 
 from gpuens.engine import summary
-from gpuens.engine.jit import ONE, inline, jit, lowest_bit, popcount
 from gpuens.engine.problem import Problem
 from gpuens.engine.summary import (
     COUNT,
@@ -22,6 +21,7 @@ from gpuens.engine.summary import (
     TOP,
     Totals,
 )
+from gpuens.jit import ONE, inline, jit, lowest_bit, popcount
 
 
 class Tally:

@@ -8,7 +8,7 @@ from gpuens.engine.cpu.affinity import affinity_weights
 from gpuens.engine.cpu.greedy import greedy_weights
 from gpuens.engine.cpu.irt import irt_weights
 from gpuens.engine.cpu.rows import Rows, Score, normalised
-from gpuens.engine.jit import fma, lean
+from gpuens.jit import fma, lean
 from gpuens.procedures.registry import Procedure
 from gpuens.procedures.statistics import Statistics
 

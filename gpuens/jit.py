@@ -4,10 +4,8 @@ There is no fast-math: every operation rounds as written, which is what makes th
 """
 
 import math
-import zlib
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -16,29 +14,17 @@ from llvmlite import ir
 from numba import extending, types
 from numpy.typing import DTypeLike
 
+from gpuens.jit_cache import keep_on_disk
+
 ONE = np.uint64(1)
 intrinsic: Any = extending.intrinsic  # its own annotation counts the typing context as an argument
 
 _njit: Any = partial(numba.njit, error_model="numpy")
 
-# Numba's cache notices edits only to a function's own file, not to the helpers and constants compiled into it.
-_HERE = Path(__file__).parent
-_COMPILED_IN = [
-    *sorted(_HERE.glob("cpu/*.py")),
-    _HERE / "jit.py",
-    _HERE / "summary.py",
-    _HERE.parent / "procedures/forest.py",
-]
-_SOURCES = f"{zlib.crc32(b''.join(path.read_bytes() for path in _COMPILED_IN)):08x}"
-
 
 def jit(function: Callable[..., Any], **options: bool) -> Any:
-    """Compile without the GIL, with the disk cache on if any folder for it is writable."""
-    function.__qualname__ += f"_{_SOURCES}"  # part of the cache file's name
-    try:
-        return _njit(function, nogil=True, cache=True, **options)
-    except RuntimeError:
-        return _njit(function, nogil=True, **options)
+    """Compile without the GIL, and keep the machine code on disk."""
+    return keep_on_disk(_njit(function, nogil=True, **options))
 
 
 def lean(function: Callable[..., Any]) -> Any:
