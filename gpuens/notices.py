@@ -1,9 +1,10 @@
-"""Notices and progress, both on standard error.
+"""Notices and progress, both on standard error, and how any message names a setting.
 
 Notices go to the ``gpuens`` logger. Python prints its warnings by default; the command line prints all of them.
 """
 
 import logging
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,31 @@ from typing import Any
 log = logging.getLogger("gpuens")
 
 _SECONDS_BETWEEN_PLAIN_LINES = 10
+
+_on_command_line = False  # one flag for the process, so that the command's threads see it too
+
+
+def option(name: str, value: object = None) -> str:
+    """Spell a setting as this user would type it: ``--anomaly-label worn``, or in Python ``anomaly_label='worn'``.
+
+    `name` is the Python argument. Without a `value` it gives ``--anomaly-label`` or ``anomaly_label=``. True stands
+    for a flag.
+    """
+    if not _on_command_line:
+        return f"{name}=" if value is None else f"{name}={value!r}"
+    flag = "--" + name.replace("_", "-")
+    return flag if value is None or value is True else f"{flag} {shlex.quote(str(value))}"
+
+
+@contextmanager
+def command_line() -> Iterator[None]:
+    """Make `option` spell settings as options of the command."""
+    global _on_command_line
+    before, _on_command_line = _on_command_line, True
+    try:
+        yield
+    finally:
+        _on_command_line = before
 
 
 class _LineWriter:
