@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gpuens import InputError
-from gpuens.data.sources import Member, group
+from gpuens.data.grouping import Member, group
 
 
 def made(name, table, protocol="paper", digest=None):
