@@ -1,10 +1,12 @@
 """Writing output files: whole or not at all, never over an input, and never over another file unasked."""
 
+import errno
 import os
 import re
 import secrets
 import shutil
 import time
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -12,6 +14,7 @@ from pathlib import Path
 
 from gpuens import processes
 from gpuens.errors import InputError
+from gpuens.notices import option
 
 PathLike = str | os.PathLike[str]
 
@@ -21,8 +24,9 @@ _SUFFIX_GROUPS = (
     (".json", ".txt"), (".md", ".txt"), (".parquet", ".pq"), (".model", ".zip"), (".npz",), (".npy",), (".mat",),
     (".arff",), (".xlsx",), (".xls",), (".png",), (".svg",), (".pdf",), (".jpg", ".jpeg"), (".py",), (".gz",),
 )  # fmt: skip
-_TEMPORARY = re.compile(r"\..*\.gpuens-(?P<writer>[0-9a-f]{8}-\d+)-[0-9a-f]{8}\.tmp.*")
+_TEMPORARY = re.compile(r"\..*\.gpuens-[0-9a-f]{8}-(?P<writer>[0-9a-f]{8}-\d+)-[0-9a-f]{8}\.tmp.*")
 _ABANDONED_SECONDS = 24 * 3600
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, 524)  # the last is ENOTSUPP, which leaks from Linux's NFS
 
 
 def check_output(path: PathLike, overwrite: bool, inputs: Iterable[object] = (), holds: str | None = None) -> Path:
@@ -46,7 +50,7 @@ def check_output(path: PathLike, overwrite: bool, inputs: Iterable[object] = (),
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not an ordinary file. Give a file name.")
     if path.exists() and not overwrite:
-        raise InputError(f"{path} already exists. Choose another name, or replace it with --overwrite.")
+        raise InputError(f"{path} already exists. Choose another name, or replace it with {option('overwrite', True)}.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     if not os.access(path.parent, os.W_OK):
@@ -74,19 +78,42 @@ def atomic_output(path: PathLike, overwrite: bool) -> Iterator[Path]:
     """
     target = check_output(path, overwrite).resolve()
     _remove_abandoned(target.parent)
-    mark = f"gpuens-{processes.identity()}-{secrets.token_hex(4)}"
+    mark = f"{_mark(target)}-{processes.identity()}-{secrets.token_hex(4)}"
     temporary = target.with_name(f".{target.stem[:40]}.{mark}.tmp{Path(path).suffix}")
     try:
         if target.exists():  # first, so that private contents are never readable by others
             temporary.touch(target.stat().st_mode & 0o777 | 0o600)
         yield temporary
-        with temporary.open("rb+") as written:
-            os.fsync(written.fileno())
+        sync(temporary)
         if check_output(path, overwrite).exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk, wherever the system can promise that."""
+    if path.is_dir() and os.name != "posix":
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def remove_temporaries(path: Path) -> None:
+    """Remove the unfinished versions of a file. The caller knows that nobody is writing it."""
+    for file in path.parent.glob(f".*.{_mark(path)}-*.tmp*"):
+        file.unlink(missing_ok=True)
+
+
+def _mark(path: Path) -> str:
+    return f"gpuens-{zlib.crc32(os.fsencode(path.name)):08x}"
 
 
 @cache

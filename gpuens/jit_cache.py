@@ -8,6 +8,7 @@ compilation.
 
 import hashlib
 import inspect
+import os
 import pickle
 import re
 import secrets
@@ -67,7 +68,7 @@ class _Cache(caching.FunctionCache):
         function = self._compiled.py_func
         package = function.__module__.partition(".")[0]
         processor = codegen.magic_tuple()
-        checks = numba.config.BOUNDSCHECK
+        checks = os.environ.get("NUMBA_BOUNDSCHECK")
         key = [_VERSIONS, processor, checks, signature, *_ingredients(self._compiled, package, set())]
         digest = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
         return Path(self.cache_path, f"{function.__module__}.{function.__name__}.{digest}.nbc")

@@ -1,7 +1,6 @@
 """The plain facts at the end of the report: each data set, what was left out, and where the results came from."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from gpuens.analysis.answers import Analysis, Unsupported
@@ -24,7 +23,7 @@ def datasets(analysis: Analysis, procedure: str) -> list[dict[str, Any]]:
     return [
         {
             "facts": dataset,
-            "file": dataset.source and Path(dataset.source).name,
+            "file": dataset.file,
             "mean": scores[procedure],
             "procedures": sorted(scores.items(), key=lambda item: -item[1]),
             "best": best[dataset.name],

@@ -1,11 +1,15 @@
 """Procedure names, what each one means, and how users add their own."""
 
 import difflib
+import os
 import re
 import runpy
+import sysconfig
+import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 import numpy as np
 
@@ -49,6 +53,8 @@ class Procedure:
 
 _normalisers: dict[str, ArrayFunction | None] = dict.fromkeys(BUILT_IN_NORMALISERS)
 _combiners: dict[str, tuple[ArrayFunction, str]] = {"exemplar": (exemplar, "zscore")}
+_plugin_of: dict[tuple[str, str], bytes] = {}  # the source of the plugin that registered a (kind, name)
+_registrations: list[tuple[str, str]] = []  # since the latest plugin began
 
 
 def _closed_form(combiners: Iterable[str], normalisers: Iterable[str]) -> list[Procedure]:
@@ -81,6 +87,7 @@ def register_normaliser(name: str, function: ArrayFunction) -> None:
     """
     _check_name(name, (*BUILT_IN_NORMALISERS, "logit"))
     _normalisers[name] = function
+    _record("normaliser", name)
 
 
 def register_combiner(name: str, function: ArrayFunction, normaliser: str = "zscore") -> None:
@@ -93,14 +100,52 @@ def register_combiner(name: str, function: ArrayFunction, normaliser: str = "zsc
     if normaliser not in _normalisers:
         raise InputError(f"Unknown normaliser {normaliser!r}. Choose from {', '.join(_normalisers)}.")
     _combiners[name] = (function, normaliser)
+    _record("combiner", name)
 
 
-def load_plugin(path: PathLike) -> None:
-    """Run a Python file that registers normalisers or combiners."""
+def _record(kind: str, name: str) -> None:
+    _registrations.append((kind, name))
+    _plugin_of.pop((kind, name), None)
+
+
+def load_plugin(path: PathLike) -> list[str]:
+    """Run a Python file that registers normalisers, combiners or detectors. Return the procedures that it adds.
+
+    A normaliser adds one procedure for each of the paper's combiners that take one.
+    """
+    try:
+        source = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the plugin {path}: {error.strerror}.") from None
+    _registrations.clear()
     try:
         runpy.run_path(str(path))
-    except Exception as error:
-        raise InputError(f"The plugin {path} failed: {type(error).__name__}: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise InputError(f"The plugin {path} failed: {describe_failure(error)}") from error
+    added = []
+    for kind, name in _registrations:
+        _plugin_of[kind, name] = source
+        added += [name] if kind == "combiner" else [f"{combiner}:{name}" for combiner in _PAPER_FAMILIES]
+    return added
+
+
+def plugin_sources(procedure: Procedure) -> list[bytes]:
+    """Return the contents of the plugins that registered a procedure's combiner and normaliser."""
+    parts = [("combiner", procedure.combiner), ("normaliser", procedure.normaliser)]
+    return sorted({_plugin_of[part] for part in parts if part in _plugin_of})
+
+
+def describe_failure(error: BaseException) -> str:
+    """Describe an exception from a user's code, with the last file and line that are not a library's."""
+    folders = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), Path(__file__).parents[1]]
+    libraries = (*(f"{folder}{os.sep}" for folder in folders), "<")  # "<" begins the name of code without a file
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    message = str(error)
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "<", error.lineno))
+        message = error.msg
+    own = [f" ({Path(file).name}, line {line})" for file, line in places if not file.startswith(libraries)]
+    return f"{type(error).__name__}: {message}{own[-1] if own else ''}"
 
 
 def resolve(patterns: str | Iterable[str | Procedure] | None = None) -> list[Procedure]:

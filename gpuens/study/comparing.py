@@ -14,6 +14,7 @@ _SUMS = ("measures", "detector_auc", "pair_auc")
 def differences(ours: Study, theirs: Study) -> list[str]:
     """Name what differs. Counts, best subsets and single AUCs must be identical, and sums within `TOLERANCE`."""
     found = ours.settings.differences(theirs.settings)
+    found += [f"only one has {name}" for name in sorted(set(ours.procedures) ^ set(theirs.procedures))]
     names = [{dataset.name for dataset in study.datasets} for study in (ours, theirs)]
     found += [f"only one has {name}" for name in sorted(names[0] ^ names[1])]
     if found:

@@ -1,11 +1,17 @@
 """What a study holds about one score matrix."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuens.data.names import listing
+from gpuens.data.origin import Form, Origin
 from gpuens.engine.subsets import Subsets, as_array
 from gpuens.engine.summary import BASELINES, Summary
 from gpuens.errors import InputError
@@ -30,6 +36,45 @@ class Piece(NamedTuple):
             yield slice(low, high), self.read(slice(low - self.start, high - self.start))
 
 
+@dataclass(frozen=True)
+class TableSplit:
+    """What a study keeps of a matrix's `Origin`, which explains the fields."""
+
+    source: str
+    table_digest: str
+    protocol: str
+    seed: int
+    repeat: int
+    features: int
+    anomaly_rate: float
+
+    @classmethod
+    def of(cls, origin: Origin) -> "TableSplit":
+        return cls(*(getattr(origin, part.name) for part in fields(cls)))
+
+    def is_another_split(self, other: "TableSplit | None") -> bool:
+        """Whether both come from one table, but by another seed, repeat or protocol."""
+        if other is None or self.table_digest != other.table_digest:
+            return False
+        return (self.protocol, self.seed, self.repeat) != (other.protocol, other.seed, other.repeat)
+
+
+def folder_key(file: PurePath) -> str:
+    """Hash the name of a file's folder. That tells namesakes apart, survives a move, and discloses no path."""
+    return hashlib.sha256(os.fsencode(file.parent.name)).hexdigest()[:12]
+
+
+def check_one_pool(pools: Iterable[tuple[str, tuple[str, ...]]]) -> None:
+    """Refuse explicit masks unless all the named matrices have the same detectors in the same order."""
+    (name, pool), *others = pools
+    for other_name, other in others:
+        if other != pool:
+            raise InputError(
+                f"--masks needs the same detectors in the same order everywhere, but {name} has {listing(pool, 25)} "
+                f"and {other_name} has {listing(other, 25)}. To name ensembles across pools, use `gpuens compare`."
+            )
+
+
 def add_summaries(ours: Mapping[str, Summary], theirs: Mapping[str, Summary]) -> dict[str, Summary]:
     return {**ours, **{name: ours[name] + summary if name in ours else summary for name, summary in theirs.items()}}
 
@@ -44,8 +89,16 @@ class Dataset:
         Unique in its study.
     stem : str
         The matrix's own name, which others may share.
-    source : str or None
-        The file it was read from.
+    file : str or None
+        The name of the file it was read from.
+    folder : str or None
+        A hash of the name of that file's folder.
+    origin : TableSplit or None
+        The table and the split behind the matrix, if `gpuens.score` made it.
+    forms : dict of str to Form
+        How each detector's column was made, where that is known.
+    notes : tuple of str
+        What a reader of the results should know about the table.
     digest : str
         SHA-256 of the scores, labels, reference and detector names.
     names : tuple of str
@@ -67,7 +120,11 @@ class Dataset:
 
     name: str
     stem: str
-    source: str | None
+    file: str | None
+    folder: str | None
+    origin: TableSplit | None
+    forms: dict[str, Form]
+    notes: tuple[str, ...]
     digest: str
     rows: int
     anomalies: int
@@ -91,9 +148,14 @@ class Dataset:
     @property
     def summaries(self) -> dict[str, Summary]:
         """The summary of each procedure that has begun. A very large study reads them from its file on each use."""
-        return self.read()
+        return dict(self.read())
 
     @property
+    def anomaly_rate(self) -> float:
+        """The share of anomalies among the test rows, which is the average precision of guessing."""
+        return self.anomalies / self.rows
+
+    @cached_property
     def evaluated(self) -> int:
         """How many ensembles (a subset under a procedure) are finished."""
         return sum(map(spans.size, self.done.values()))
@@ -115,6 +177,14 @@ class Dataset:
         """Return the data set without its results."""
         return replace(self, done={}, read=dict, pieces=())
 
+    def without(self, procedures: Set[str]) -> "Dataset":
+        """Return the data set without the results of some procedures."""
+        if procedures.isdisjoint(self.done):
+            return self
+        done = {name: finished for name, finished in self.done.items() if name not in procedures}
+        pieces = tuple(piece for piece in self.pieces if piece.procedure in done)
+        return replace(self, done=done, read=partial(_picked, self.read, list(done)), pieces=pieces)
+
     def members(self, mask: int) -> tuple[str, ...]:
         """Return the detectors of a subset."""
         return tuple(name for bit, name in enumerate(self.names) if int(mask) >> bit & 1)
@@ -125,10 +195,12 @@ class Dataset:
             raise InputError(f"Unknown baseline {baseline!r}. Choose from {', '.join(BASELINES)}.")
         counted = slice(self.subsets.sizes[0], self.subsets.sizes[1] + 1)
         means = np.full((len(self.procedures), 10), np.nan)
-        for name, summary in self.summaries.items():
-            if count := summary.subsets[counted].sum():
-                sums = summary.measures[BASELINES.index(baseline), counted].sum(axis=0)
-                means[self.procedures.index(name)] = sums / count
+        if summaries := self.summaries:
+            sums = np.array([summary.measures for summary in summaries.values()])[:, BASELINES.index(baseline), counted]
+            counts = np.array([summary.subsets for summary in summaries.values()])[:, counted]
+            rows = [self.procedures.index(name) for name in summaries]
+            with np.errstate(invalid="ignore"):
+                means[rows] = sums.sum(axis=1) / counts.sum(axis=1, keepdims=True)
         return means
 
     def masks(self) -> np.ndarray:
@@ -152,16 +224,20 @@ class Dataset:
         self, done: Mapping[str, Spans], summaries: Mapping[str, Summary], pieces: tuple[Piece, ...]
     ) -> "Dataset":
         """Return the data set with the results of further subsets. Nothing can be counted twice."""
-        total = add_summaries(self.summaries, summaries)
+        total = add_summaries(self.read(), summaries)
         ordered = {name: total[name] for name in self.procedures if name in total}
         return replace(self, done=self.covering(done), read=ordered.copy, pieces=self.pieces + pieces)
 
     def covering(self, done: Mapping[str, Spans]) -> dict[str, Spans]:
         """Return `done` joined with the positions already finished, refusing any that are in both."""
-        joined = dict(self.done)
-        for name, new in done.items():
-            old = joined.get(name, ())
-            joined[name] = spans.union(old + new)
-            if twice := spans.size(old) + spans.size(new) - spans.size(joined[name]):
+        joined = {**self.done, **done}
+        for name in (name for name in done if name in self.done):
+            joined[name] = spans.union(self.done[name] + done[name])
+            if twice := spans.size(self.done[name]) + spans.size(done[name]) - spans.size(joined[name]):
                 raise InputError(f"{twice:,} subsets of {self.name} would count twice under {name}.")
         return {name: joined[name] for name in self.procedures if name in joined}
+
+
+def _picked(read: Callable[[], dict[str, Summary]], procedures: list[str]) -> dict[str, Summary]:
+    summaries = read()
+    return {name: summaries[name] for name in procedures}

@@ -1,175 +1,181 @@
-"""One study in one HDF5 file, written once and never changed. docs/study-format.md has the layout."""
+"""One study in one HDF5 file, written once and never changed. docs/study-format.md has the layout.
 
-import json
-import os
-import re
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+An HDF5 array costs far more time and space than a small summary does. So the summaries of all data sets with the same
+number of detectors are rows of the same few compressed arrays.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
-from functools import partial
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import h5py
 import numpy as np
 
-from gpuens.engine.subsets import Subsets
 from gpuens.engine.summary import Summary
-from gpuens.errors import GpuensError, InputError
-from gpuens.files import atomic_output
+from gpuens.study import header
+from gpuens.study.container import created, id_of, opened
 from gpuens.study.dataset import Dataset, Piece
-from gpuens.study.settings import Settings
 from gpuens.study.study import Study
 
-FORMAT = "gpuens study"
-FORMAT_VERSION = 1
-
 _ARRAYS = [array.name for array in fields(Summary)]
+_SYMMETRIC = ("pair_auc", "pair_subsets")  # only their upper triangles are stored
+_CHUNK_BYTES = 1 << 20  # of all arrays together
 _AUC_CHUNK = 1 << 16
+
+
+class _Place(NamedTuple):
+    """Where a data set's summaries are: some rows of a group's arrays."""
+
+    group: str
+    start: int
+    stop: int
 
 
 def write(study: Study, path: Path) -> str:
     """Replace `path` by a study, whole or not at all, reading one data set at a time. Return the file's id."""
-    token = secrets.token_hex(6)
-    header = {
-        "settings": _described(study.settings, "masks"),
-        "datasets": [_described(d, "procedures", "read", "pieces") for d in study.datasets],
-    } | _described(study, "settings", "datasets", "path")
-    text = json.dumps(header, default=_jsonable).encode()
-    with atomic_output(path, True) as temporary, _created(temporary) as file:
-        file.attrs.update(format=np.bytes_(FORMAT), format_version=FORMAT_VERSION, id=np.bytes_(token))
-        _put(file, "header", np.array([text]))
+    begun = [dataset for dataset in study.datasets if dataset.done]
+    with created(path) as file:
+        put(file, "header", np.array([header.dump(study)]))
         if study.settings.masks is not None:
-            _put(file, "masks", study.settings.masks)
+            put(file, "masks", study.settings.masks)
+        for width in sorted({len(dataset.names) for dataset in begun}):
+            _write_summaries(file.create_group(f"widths/{width}"), [d for d in begun if len(d.names) == width])
         for number, dataset in enumerate(study.datasets):
-            if dataset.done:
-                _write_results(file.create_group(f"datasets/{number}"), dataset)
-    return token
+            if dataset.pieces:
+                _write_values(file, f"datasets/{number}/auc", dataset)
+        return id_of(file)
 
 
-@contextmanager
-def _created(path: Path) -> Iterator[h5py.File]:
-    """Yield a new file, all of whose write errors are raised as OSError.
-
-    There is no chunk cache, because h5py flushes that in a finaliser, where a full disk would go unnoticed.
-    """
-    try:
-        with h5py.File(path, "w", libver="v110", locking=False, rdcc_nbytes=0) as file:
-            yield file
-    except (OSError, RuntimeError) as error:
-        if not (found := re.search(r"errno = (\d+)", str(error))):
-            raise
-        path.write_bytes(b"")  # frees the space even if HDF5 could not close the file
-        raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
+def put(file: h5py.File, name: str, values: np.ndarray) -> None:
+    """Store a one-dimensional array, compressed and with a checksum."""
+    file.create_dataset(name, data=values, chunks=(min(len(values), 1 << 20),), compression=1, fletcher32=True)
 
 
-def _described(record: Any, *left_out: str) -> dict[str, Any]:
-    return {name: value for name, value in vars(record).items() if name not in left_out}
+def _write_summaries(group: h5py.Group, datasets: Sequence[Dataset]) -> None:
+    """Write one whole chunk at a time, since a compressed chunk cannot be extended where it lies."""
+    width, total = len(datasets[0].names), sum(len(dataset.done) for dataset in datasets)
+    step, summaries = min(_CHUNK_BYTES // _row_bytes(width), total), _in_order(datasets)
+    upper, arrays = np.triu_indices(width), dict[str, h5py.Dataset]()
+    for start in range(0, total, step):
+        chunk = list(islice(summaries, step))
+        for name in _ARRAYS:
+            values = np.array([getattr(summary, name) for summary in chunk])
+            if name in _SYMMETRIC:
+                values = values[:, *upper]
+            if name not in arrays:
+                # Shuffling bytes suits small integers, but hides the repeats among floats.
+                packing = {"compression": 1, "shuffle": values.dtype.kind != "f", "fletcher32": True}
+                shape = (total, *values.shape[1:])
+                arrays[name] = group.create_dataset(name, shape, values.dtype, chunks=values.shape, **packing)
+            arrays[name][start : start + len(chunk)] = values
 
 
-def _jsonable(value: Any) -> Any:
-    return _described(value, "masks") if isinstance(value, Subsets) else value.tolist()
+def _in_order(datasets: Sequence[Dataset]) -> Iterator[Summary]:
+    for dataset in datasets:
+        summaries = dataset.summaries
+        yield from (summaries[procedure] for procedure in dataset.done)
 
 
-def _put(group: h5py.Group, name: str, values: np.ndarray) -> None:
-    # Counts repeat from one procedure to the next and shrink to nothing; sums of floats would repay no time spent.
-    packing = {} if values.dtype.kind == "f" else {"compression": "gzip", "compression_opts": 1}
-    chunks = (min(len(values), 1 << 20), *values.shape[1:])
-    group.create_dataset(name, data=values, chunks=chunks, fletcher32=True, **packing)
+def create_values(file: h5py.File, name: str, procedures: int, count: int) -> h5py.Dataset:
+    """Make an array for the single AUCs of `count` subsets."""
+    chunks = (1, min(count, _AUC_CHUNK))
+    return file.create_dataset(name, (procedures, count), "f8", chunks=chunks, fillvalue=np.nan, fletcher32=True)
 
 
-def _write_results(group: h5py.Group, dataset: Dataset) -> None:
-    summaries = dataset.summaries
-    for name in _ARRAYS:
-        _put(group, name, np.array([getattr(summaries[procedure], name) for procedure in dataset.done]))
-    if dataset.pieces:
-        rows, count = list(dataset.done), len(dataset.subsets)
-        chunks = (1, min(count, _AUC_CHUNK))
-        auc = group.create_dataset("auc", (len(rows), count), "f8", chunks=chunks, fillvalue=np.nan, fletcher32=True)
-        for piece in dataset.pieces:
-            for positions, values in piece.blocks():
-                auc[rows.index(piece.procedure), positions] = values
+def _write_values(file: h5py.File, name: str, dataset: Dataset) -> None:
+    rows = list(dataset.done)
+    auc = create_values(file, name, len(rows), len(dataset.subsets))
+    for piece in dataset.pieces:
+        for positions, values in piece.blocks():
+            auc[rows.index(piece.procedure), positions] = values
 
 
 def read(path: Path, budget: int = 0) -> tuple[Study, str]:
     """Return a study and its file's id. Up to `budget` bytes of summaries are read now, the others on use."""
-    with _opened(path) as file:
-        token, header = file.attrs["id"].decode(), json.loads(file["header"][0])
-        masks = file["masks"][()] if "masks" in file else None
-        settings = Settings(**header["settings"] | {"procedures": tuple(header["settings"]["procedures"])}, masks=masks)
-        datasets = []
-        for number, entry in enumerate(header["datasets"]):
-            dataset, group = _dataset(entry, settings), f"datasets/{number}"
-            if dataset.done:
-                budget -= summary_bytes(dataset)
-                later = partial(_summaries_in, path.absolute(), token, group, list(dataset.done))
-                now = _summaries(file[group], list(dataset.done)).copy if budget >= 0 else None
-                pieces = tuple(
-                    Piece(name, start, stop, partial(_values, path.absolute(), token, group, row, start))
-                    for row, (name, spans) in enumerate(dataset.done.items() if settings.keep_auc else ())
-                    for start, stop in spans
-                )
-                dataset = replace(dataset, read=now or later, pieces=pieces)
-            datasets.append(dataset)
-        shard = header["shard"] and tuple(header["shard"])
-        return Study(settings, tuple(datasets), header["failed"], tuple(header["runs"]), shard, path), token
+    with opened(path) as file:
+        token, version = id_of(file), file.attrs["format_version"]
+        study = header.parse(file["header"][0], version, file["masks"][()] if "masks" in file else None)
+        places = list(_places(study.datasets, version))
+        wanted: dict[str, int] = {}  # how many rows of each group fit the budget
+        for dataset, place in zip(study.datasets, places, strict=True):
+            if dataset.done and (budget := budget - summary_bytes(dataset)) >= 0:
+                wanted[place.group] = place.stop
+        loaded = {group: _arrays(file, _Place(group, 0, stop)) for group, stop in wanted.items()}
+
+    datasets, lasting = list(study.datasets), path.absolute()
+    for number, (dataset, place) in enumerate(zip(study.datasets, places, strict=True)):
+        if not dataset.done:
+            continue
+        reader: Callable[[], dict[str, Summary]]
+        if place.stop <= wanted.get(place.group, 0):
+            rows = {name: values[place.start : place.stop] for name, values in loaded[place.group].items()}
+            reader = cache(partial(_summaries, dataset, rows))
+        else:
+            reader = partial(_summaries_in, lasting, token, dataset, place)
+        pieces = tuple(_pieces(lasting, token, number, dataset)) if study.settings.keep_auc else ()
+        datasets[number] = replace(dataset, read=reader, pieces=pieces)
+    return replace(study, datasets=tuple(datasets), path=path), token
 
 
 def file_id(path: Path) -> str:
-    with _opened(path) as file:
-        return file.attrs["id"].decode()
+    with opened(path) as file:
+        return id_of(file)
 
 
 def summary_bytes(dataset: Dataset) -> int:
     """Return about how much memory a data set's summaries take once complete."""
-    width = len(dataset.names) + 1
-    return len(dataset.procedures) * (8 * (4 * width**2 + 23 * width + 120) + 1500)
+    return len(dataset.procedures) * (_row_bytes(len(dataset.names)) + 1500)
 
 
-def _dataset(entry: dict[str, Any], settings: Settings) -> Dataset:
-    typed: dict[str, Any] = {
-        "names": tuple(entry["names"]),
-        "singles": np.array(entry["singles"]),
-        "seconds": None if entry["seconds"] is None else np.array(entry["seconds"]),
-        "subsets": Subsets(**entry["subsets"] | {"sizes": tuple(entry["subsets"]["sizes"])}, masks=settings.masks),
-        "done": {name: tuple(map(tuple, spans)) for name, spans in entry["done"].items()},
-        "assigned": tuple(map(tuple, entry["assigned"])),
-    }
-    return Dataset(**entry | typed, procedures=settings.procedures)
+def _row_bytes(width: int) -> int:
+    return 8 * (4 * (width + 1) ** 2 + 23 * (width + 1) + 120)
 
 
-def _summaries(group: h5py.Group, procedures: list[str]) -> dict[str, Summary]:
-    rows = zip(procedures, *(group[name][()] for name in _ARRAYS), strict=True)
-    return {procedure: Summary(*arrays) for procedure, *arrays in rows}
+def _places(datasets: Sequence[Dataset], version: int) -> Iterator[_Place]:
+    used: Counter[str] = Counter()
+    for number, dataset in enumerate(datasets):
+        group = f"datasets/{number}" if version == 1 else f"widths/{len(dataset.names)}"
+        yield _Place(group, used[group], used[group] + len(dataset.done))
+        used[group] += len(dataset.done)
 
 
-def _summaries_in(path: Path, token: str, group: str, procedures: list[str]) -> dict[str, Summary]:
-    with _opened(path, token) as file:
-        return _summaries(file[group], procedures)
+def _arrays(file: h5py.File, place: _Place) -> dict[str, np.ndarray]:
+    group = file[place.group]
+    return {name: group[name][place.start : place.stop] for name in _ARRAYS}
 
 
-def _values(path: Path, token: str, group: str, row: int, start: int, part: slice) -> np.ndarray:
-    with _opened(path, token) as file:
-        return file[group]["auc"][row, start + part.start : start + part.stop]
+def _summaries(dataset: Dataset, arrays: dict[str, np.ndarray]) -> dict[str, Summary]:
+    cells = _triangle_cells(len(dataset.names))
+    squares = {name: arrays[name].take(cells, axis=1) for name in _SYMMETRIC if arrays[name].ndim == 2}
+    rows = zip(dataset.done, *(arrays | squares).values(), strict=True)
+    return {procedure: Summary(*parts) for procedure, *parts in rows}
 
 
-@contextmanager
-def _opened(path: Path, token: str | None = None) -> Iterator[h5py.File]:
-    if not path.is_file():
-        raise InputError(f"{path} is a folder, not a study." if path.is_dir() else f"{path} does not exist.")
-    try:
-        if not h5py.is_hdf5(path):
-            raise InputError(f"{path} is not a gpuens study.")
-        with h5py.File(path, "r") as file:
-            if not np.array_equal(file.attrs.get("format"), FORMAT.encode()):
-                raise InputError(f"{path} is not a gpuens study.")
-            if (version := file.attrs["format_version"]) > FORMAT_VERSION:
-                raise InputError(f"{path} has format version {version}, newer than this gpuens reads. Upgrade gpuens.")
-            if token and file.attrs["id"].decode() != token:
-                raise InputError(f"{path} has changed since it was loaded. Load it again.")
-            yield file
-    except (GpuensError, PermissionError):
-        raise
-    except (OSError, RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{path} is damaged: {error}") from error
+@cache
+def _triangle_cells(width: int) -> np.ndarray:
+    """Return where each cell of a symmetric matrix lies in its upper triangle, taken row by row."""
+    rows, columns = np.triu_indices(width)
+    cells = np.empty((width, width), np.intp)
+    cells[rows, columns] = cells[columns, rows] = np.arange(len(rows))
+    return cells
+
+
+def _summaries_in(path: Path, token: str, dataset: Dataset, place: _Place) -> dict[str, Summary]:
+    with opened(path, token) as file:
+        return _summaries(dataset, _arrays(file, place))
+
+
+def _pieces(path: Path, token: str, number: int, dataset: Dataset) -> Iterator[Piece]:
+    for row, (procedure, done) in enumerate(dataset.done.items()):
+        for start, stop in done:
+            yield Piece(procedure, start, stop, partial(read_values, path, token, f"datasets/{number}/auc", row, start))
+
+
+def read_values(path: Path, token: str, array: str, row: int, start: int, part: slice) -> np.ndarray:
+    """Return a `part` of a row of single AUCs, counted from the column `start`."""
+    with opened(path, token) as file:
+        return file[array][row, start + part.start : start + part.stop]

@@ -15,7 +15,7 @@ from gpuens.engine.problem import Problem
 from gpuens.errors import InputError
 from gpuens.files import PathLike
 from gpuens.notices import log
-from gpuens.study.dataset import Dataset
+from gpuens.study.dataset import Dataset, TableSplit, folder_key
 
 Source = ScoreMatrix | PathLike
 Sources = Source | Iterable[Source]
@@ -31,6 +31,8 @@ class Input:
     ----------
     label : str
         What messages call it.
+    path : Path or None
+        The file, unless the matrix was given in memory.
     facts : dict
         The fields of its `Dataset` that depend on the matrix alone.
     shape : Problem
@@ -38,6 +40,7 @@ class Input:
     """
 
     label: str
+    path: Path | None
     facts: dict[str, Any]
     shape: Problem
     held: ScoreMatrix | None
@@ -46,7 +49,8 @@ class Input:
     def matrix(self) -> ScoreMatrix:
         if self.held is not None:
             return self.held
-        matrix = load_scores(self.facts["source"], **self.reading)
+        assert self.path
+        matrix = load_scores(self.path, **self.reading)
         if matrix.digest() != self.facts["digest"]:
             raise InputError(f"{self.label} changed during the sweep.")
         return matrix
@@ -83,13 +87,17 @@ def read_inputs(
             yield label, error
             continue
         shape = SimpleNamespace(**{name: v for name, v in vars(problem).items() if isinstance(v, int | float | str)})
-        facts = {name: getattr(matrix, name) for name in ("has_reference", "names", "seconds", "left_out")}
+        facts = {
+            name: getattr(matrix, name) for name in ("has_reference", "names", "seconds", "left_out", "forms", "notes")
+        }
         facts |= {name: getattr(problem, name) for name in ("rows", "anomalies", "reference_rows")}
         facts |= {"stem": matrix.name, "digest": matrix.digest(), "singles": problem.singles / problem.scale}
-        facts["source"] = str(source.resolve()) if isinstance(source, Path) else None
+        facts["origin"] = matrix.origin and TableSplit.of(matrix.origin)
+        path = source.resolve() if isinstance(source, Path) else None
+        facts |= {"file": path and path.name, "folder": path and folder_key(path)}
         room -= matrix.scores.nbytes + matrix.reference.nbytes
         held = matrix if room >= 0 or matrix is source else None
-        yield label, Input(label, facts, cast(Problem, shape), held, reading)
+        yield label, Input(label, path, facts, cast(Problem, shape), held, reading)
 
 
 def name_inputs(inputs: Sequence[Input], known: Sequence[Dataset]) -> tuple[dict[str, Input], list[str]]:
@@ -99,29 +107,41 @@ def name_inputs(inputs: Sequence[Input], known: Sequence[Dataset]) -> tuple[dict
         if (first := distinct.setdefault((item.facts["stem"], item.facts["digest"]), item)) is not item:
             log.warning(f"{item.label} repeats {first.label}, and counts once.")
     names = {(dataset.stem, dataset.digest): dataset.name for dataset in known}
-    unmatched = [dataset for dataset in known if (dataset.stem, dataset.digest) not in distinct]
+    unmatched: dict[str, list[Dataset]] = {}
+    for dataset in known:
+        if (dataset.stem, dataset.digest) not in distinct:
+            unmatched.setdefault(dataset.stem, []).append(dataset)
     uses, taken = Counter(stem for stem, _ in distinct), set(names.values())
     changed = []
     for key, item in distinct.items():
         if key not in names:
-            if any(_replaces(item, dataset) for dataset in unmatched):
-                changed.append(item.label)
-            names[key] = next(name for name in _spellings(item, uses[key[0]] > 1) if name not in taken)
+            stem, namesakes = key[0], unmatched.get(key[0], [])
+            names[key] = next(name for name in _spellings(item, uses[stem] > 1) if name not in taken)
             taken.add(names[key])
+            if any(_replaces(item, dataset) for dataset in namesakes):
+                changed.append(item.label)
+            elif namesakes:
+                log.warning(f"{item.label} is not the study's {namesakes[0].name}, and is added as {names[key]}.")
     return {names[key]: item for key, item in distinct.items()}, changed
 
 
 def _replaces(item: Input, dataset: Dataset) -> bool:
-    """Whether a matrix with other contents is a new version of a data set, not a namesake from another file."""
-    old, new = dataset.source, item.facts["source"]
-    return dataset.stem == item.facts["stem"] and (old == new or not (old and new and Path(old).exists()))
+    """Whether a matrix with a data set's name but other contents is a new version of it, not a further one."""
+    origin = item.facts["origin"]
+    if origin and dataset.origin and origin.table_digest == dataset.origin.table_digest:
+        return not origin.is_another_split(dataset.origin)
+    if item.path and dataset.file:
+        return (item.facts["folder"], item.facts["file"]) == (dataset.folder, dataset.file)
+    return True
 
 
 def _spellings(item: Input, shared: bool) -> Iterator[str]:
-    stem, source = item.facts["stem"], item.facts["source"]
-    if not (shared and source):
+    stem, path = item.facts["stem"], item.path
+    if not (shared and path):
         yield stem
-    if source:
-        yield f"{Path(source).parent.name}/{stem}"
-        yield f"{Path(source).parent.name}/{Path(source).name}"
+    if path:
+        yield f"{path.parent.name}/{stem}"
+        if origin := item.facts["origin"]:
+            yield f"{path.parent.name}/{stem}-seed{origin.seed}"
+        yield f"{path.parent.name}/{path.name}"
     yield from (f"{stem}-{number}" for number in count(2))

@@ -4,23 +4,27 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import count
 from pathlib import Path
 
 from gpuens.data.names import listing
 from gpuens.engine.summary import Summary
 from gpuens.errors import InputError
 from gpuens.files import PathLike, check_output
+from gpuens.notices import option
 from gpuens.study import spans, store
-from gpuens.study.dataset import Dataset, add_summaries
+from gpuens.study.dataset import Dataset, add_summaries, check_one_pool
+from gpuens.study.lock import locked
+from gpuens.study.settings import Settings
 from gpuens.study.study import Study
 
 
 def merge(
     parts: PathLike | Iterable[PathLike], output: PathLike, *, allow_partial: bool = False, overwrite: bool = False
 ) -> Study:
-    """Join the shards of a sweep, or studies of different data sets, into one study. The parts stay as they are.
+    """Join the shards of a sweep, or studies of different data sets or procedures, into one study.
 
-    Parts that overlap, or differ in their options or inputs, are refused.
+    The parts stay as they are. Parts that overlap, or differ in their other options, are refused.
 
     Parameters
     ----------
@@ -35,89 +39,111 @@ def merge(
 
 
 def write_merged(parts: PathLike | Iterable[PathLike], output: PathLike, allow_partial: bool, overwrite: bool) -> Study:
-    """Do `merge`, with one data set's results in memory at a time."""
+    """Do `merge` in bounded memory."""
     paths = [Path(part) for part in ([parts] if isinstance(parts, str | os.PathLike) else parts)]
-    target = check_output(output, overwrite)
+    target = check_output(output, overwrite, paths, ".h5")
     if not paths:
         raise InputError("There are no parts to merge.")
-    if target.resolve() in [path.resolve() for path in paths]:
-        raise InputError(f"{target} is both a part and the output. Choose another output.")
-    first, studies = store.read(paths[0]), list[Study]()
-    for path in paths:
-        study = store.read(path) if studies else first
-        _check_alike(first, study)
-        studies.append(replace(study, datasets=tuple(d for d in study.datasets if d.assigned)))
-    _check_distinct(studies)
-
-    holders = {dataset.name: [(first, dataset.blank())] for dataset in first.datasets}
+    studies = [store.read(path, store.SUMMARY_BUDGET // 4 // len(paths), thorough=True) for path in paths]
+    settings = _joint_settings(studies)
+    sweeps: dict[frozenset[str], list[Study]] = {}  # the parts, by their procedures
     for study in studies:
-        for dataset in study.datasets:
-            holders.setdefault(dataset.name, []).append((study, dataset))
-    datasets = tuple(_joined(shares, first.procedures) for shares in holders.values())
+        sweeps.setdefault(frozenset(study.procedures), []).append(study)
+    for alike in sweeps.values():
+        _check_shards(alike)
+
+    datasets = tuple(_joined(name, shares, settings.procedures) for name, shares in _holders(studies).items())
+    if settings.masks is not None:
+        check_one_pool((dataset.name, dataset.names) for dataset in datasets)
     failed = {label: reason for study in studies for label, reason in study.failed.items()}
     runs = tuple(run for study in studies for run in study.runs)
-    merged = Study(first.settings, datasets, failed, runs)
-    if not allow_partial and (gaps := _gaps(studies, merged)):
-        raise InputError(f"{' '.join(gaps)} To merge what there is, add --allow-partial.")
-    with store.locked(target):
+    merged = Study(settings, datasets, failed, runs)
+    if not (allow_partial or merged.complete):
+        gaps = " ".join(_gaps(list(sweeps.values()), merged))
+        raise InputError(f"{gaps} To merge what there is, add {option('allow_partial', True)}.")
+    with locked(target):
         store.save(merged, check_output(target, overwrite))
     return merged
 
 
-def _check_alike(first: Study, study: Study) -> None:
-    differences = first.settings.differences(study.settings)
-    counts = [f"one of {part.shard[1]} shards" if part.shard else "not a shard" for part in (study, first)]
-    if counts[0] != counts[1]:
-        differences.append("it is {} and the other is {}".format(*counts))
-    elif study.shard:
-        ours, theirs = ({(dataset.name, dataset.digest) for dataset in part.datasets} for part in (first, study))
-        if odd := sorted({name for name, _ in ours ^ theirs}):
-            differences.append(f"its inputs differ in {listing(odd)}")
-    if differences:
-        raise InputError(f"{study.path} does not go with {first.path}: {'; '.join(differences)}.")
+def _joint_settings(studies: Sequence[Study]) -> Settings:
+    joint = studies[0].settings
+    for study in studies[1:]:
+        if differences := joint.differences(study.settings):
+            raise InputError(f"{study.path} does not go with the parts before it: {'; '.join(differences)}.")
+        procedures = tuple(dict.fromkeys(joint.procedures + study.procedures))
+        joint = replace(joint, procedures=procedures, code=joint.code | study.settings.code)
+    return joint
 
 
-def _check_distinct(studies: Sequence[Study]) -> None:
-    """Refuse a shard that comes twice, and a matrix that two studies hold under different names."""
-    shards: dict[object, Study] = {}
-    matrices: dict[object, tuple[Study, str]] = {}
+def _check_shards(studies: Sequence[Study]) -> None:
+    """Of parts with the same procedures, either none is a shard, or all are distinct shards of one sweep."""
+    first, seen = studies[0], dict[tuple[int, int], Study]()
+    inputs = {(dataset.name, dataset.digest) for dataset in first.datasets}
     for study in studies:
-        if study.shard and (other := shards.setdefault(study.shard, study)) is not study:
+        misfit = f"{study.path} does not go with {first.path}"
+        kinds = [f"one of {part.shard[1]} shards" if part.shard else "not a shard" for part in (study, first)]
+        if kinds[0] != kinds[1]:
+            raise InputError(f"{misfit}: it is {kinds[0]} and the other is {kinds[1]}.")
+        if not study.shard:
+            continue
+        if odd := inputs ^ {(dataset.name, dataset.digest) for dataset in study.datasets}:
+            raise InputError(f"{misfit}: its inputs differ in {listing(sorted({name for name, _ in odd}))}.")
+        if (other := seen.setdefault(study.shard, study)) is not study:
             raise InputError("{} and {} overlap: both are shard {}/{}.".format(other.path, study.path, *study.shard))
+
+
+def _holders(studies: Sequence[Study]) -> dict[str, list[tuple[Study, Dataset]]]:
+    """Give each distinct matrix a name, and list the parts that hold it. Repeats that share a name are numbered."""
+    names: dict[tuple[str, str], str] = {}
+    holders: dict[str, list[tuple[Study, Dataset]]] = {}
+    for study in studies:
         for dataset in study.datasets:
-            other, name = matrices.setdefault((dataset.stem, dataset.digest), (study, dataset.name))
-            if name != dataset.name:
-                raise InputError(f"{other.path} and {study.path} overlap: {name} is the same as {dataset.name}.")
+            if (key := (dataset.stem, dataset.digest)) not in names:
+                names[key] = dataset.name
+                if dataset.name in holders:
+                    other, namesake = holders[dataset.name][0]
+                    if not (dataset.origin and dataset.origin.is_another_split(namesake.origin)):
+                        raise InputError(f"{other.path} and {study.path} hold different matrices named {dataset.name}.")
+                    spellings = (f"{dataset.name}-{number}" for number in count(2))
+                    names[key] = next(name for name in spellings if name not in holders)
+            holders.setdefault(names[key], []).append((study, dataset))
+    return holders
 
 
-def _joined(shares: Sequence[tuple[Study, Dataset]], procedures: tuple[str, ...]) -> Dataset:
-    first, joined = shares[0]
-    joined = replace(joined.blank(), procedures=procedures, assigned=((0, len(joined.subsets)),))
-    for study, dataset in shares:
-        if dataset.digest != joined.digest:
-            raise InputError(f"{first.path} and {study.path} hold different matrices named {dataset.name}.")
+def _joined(name: str, shares: Sequence[tuple[Study, Dataset]], procedures: tuple[str, ...]) -> Dataset:
+    first = shares[0][1]
+    joined = replace(first.blank(), name=name, procedures=procedures, assigned=((0, len(first.subsets)),))
+    owners: dict[str, set[str]] = {}  # for each procedure, the procedures of the parts that it is taken from
+    taken = []
+    for study, dataset in sorted(shares, key=lambda share: -share[1].evaluated / share[1].ensembles):
+        # Studies of different procedures may have some in common. Those are taken from the most finished one.
+        ours = set(study.procedures)
+        share = dataset.without({name for name in dataset.done if owners.setdefault(name, ours) != ours})
         try:
-            joined = replace(joined, done=joined.covering(dataset.done), pieces=joined.pieces + dataset.pieces)
+            joined = replace(joined, done=joined.covering(share.done), pieces=joined.pieces + share.pieces)
         except InputError as error:
-            raise InputError(f"{study.path} overlaps an earlier part: {error}") from None
-    return replace(joined, read=partial(_added, [dataset for _, dataset in shares]))
+            raise InputError(f"{study.path} overlaps another part: {error}") from None
+        taken.append(share)
+    return replace(joined, read=partial(_added, taken))
 
 
 def _added(datasets: Sequence[Dataset]) -> dict[str, Summary]:
     return reduce(add_summaries, (dataset.summaries for dataset in datasets))
 
 
-def _gaps(studies: Sequence[Study], merged: Study) -> list[str]:
+def _gaps(sweeps: Sequence[Sequence[Study]], merged: Study) -> list[str]:
     gaps = []
-    if shard := studies[0].shard:
+    for studies in sweeps:
+        if not (shard := studies[0].shard):
+            continue
         present = {study.shard[0] for study in studies if study.shard}
         if missing := [number for number in range(1, shard[1] + 1) if number not in present]:
-            gaps.append(f"Missing shards, of {shard[1]}: {_ranges(missing)}.")
-    if unfinished := [study.path for study in studies if study.shard and any(d.pending for d in study.datasets)]:
-        gaps.append(f"Unfinished shards: {listing(unfinished, 50)}.")
-    if not gaps and (partial_sets := [dataset.name for dataset in merged.datasets if not dataset.complete]):
-        gaps.append(f"The parts leave gaps in {listing(partial_sets)}.")
-    return gaps
+            which = f" with the procedures of {studies[0].path}" if len(sweeps) > 1 else ""
+            gaps.append(f"Missing shards{which}, of {shard[1]}: {_ranges(missing)}.")
+        if unfinished := [study.path for study in studies if any(d.pending for d in study.datasets)]:
+            gaps.append(f"Unfinished shards: {listing(unfinished, 50)}.")
+    return gaps or [f"The parts leave gaps: {merged.missing()}."]
 
 
 def _ranges(numbers: Sequence[int]) -> str:

@@ -10,12 +10,12 @@ from gpuens.data.names import listing
 from gpuens.engine import cost
 from gpuens.engine.subsets import Subsets, choose_subsets
 from gpuens.errors import InputError
-from gpuens.notices import log
+from gpuens.notices import log, option
 from gpuens.procedures.registry import Procedure
-from gpuens.study.dataset import Dataset
+from gpuens.study.dataset import Dataset, check_one_pool
 from gpuens.study.inputs import Input, name_inputs, read_inputs
 from gpuens.study.runners import Runner
-from gpuens.study.settings import Settings
+from gpuens.study.settings import ARITHMETIC, Settings
 from gpuens.study.study import Study
 from gpuens.study.units import Task, make_tasks, shard_spans
 
@@ -25,7 +25,10 @@ _MOST_NOTICES = 5
 
 @dataclass(frozen=True)
 class Plan:
-    """A study with all of its data sets, and the inputs behind them by name. `earlier` is what it extends."""
+    """A study with all of its data sets, and the inputs behind them by name.
+
+    `earlier` is the saved study, if this one has its settings and extends it.
+    """
 
     study: Study
     inputs: dict[str, Input]
@@ -39,6 +42,13 @@ class Plan:
             if dataset.name in self.inputs
             for task in make_tasks(dataset, self.inputs[dataset.name].shape, procedures, runner.on_card, runner.seconds)
         ]
+
+
+class _Conflict(InputError):
+    """A saved study cannot take the results asked for."""
+
+    def __init__(self, study: Study, cause: str) -> None:
+        super().__init__(f"{study.path} {cause} Choose another output, or replace it with {option('overwrite', True)}.")
 
 
 class Planner:
@@ -63,53 +73,93 @@ class Planner:
                 self._inputs.append(item)
             else:
                 self._skip(label, item)
+        if asked.masks is not None and self._inputs:
+            check_one_pool((item.label, item.facts["names"]) for item in self._inputs)
 
     def plan(self, earlier: Study | None, overwrite: bool) -> Plan:
-        """Extend `earlier`, or say why that cannot be. With `overwrite` only the very same, unfinished, is kept."""
-        if earlier and not any(dataset.done for dataset in earlier.datasets):
-            earlier = None  # nothing can be lost or mixed in
-        plan, conflicts = self._plan(earlier)
-        if earlier and overwrite:
-            finished = not any(dataset.pending for dataset in earlier.datasets)
-            if conflicts or finished or plan.inputs.keys() != {dataset.name for dataset in earlier.datasets}:
-                plan, _ = self._plan(None)
-        elif earlier and conflicts:
-            raise InputError(
-                f"{earlier.path} was made from other inputs or options: {'; '.join(conflicts)}. "
-                "Choose another output, or replace it with --overwrite."
-            )
+        """Extend `earlier`, or say why that cannot be. With `overwrite`, only the very same sweep is carried on."""
+        if earlier is None or not any(dataset.done for dataset in earlier.datasets):
+            plan = self._fresh()  # nothing can be lost or mixed in
+        elif overwrite:
+            plan = self._carried_on(earlier) or self._fresh()
+        else:
+            plan = self._extended(earlier)
         if not plan.inputs:
             raise InputError(f"None of the {len(self._failed)} score matrices can be swept.")
         self._announce(plan)
         return plan
 
-    def _plan(self, earlier: Study | None) -> tuple[Plan, list[str]]:
-        known = earlier.datasets if earlier else ()
-        settings = replace(self._asked, min_size=self._min_size(known))
-        named, changed = name_inputs(self._inputs, known)
-        conflicts = earlier.settings.differences(settings) if earlier else []
+    def _fresh(self) -> Plan:
+        settings = replace(self._asked, min_size=self._min_size(()))
+        named, _ = name_inputs(self._inputs, ())
+        study = self._with_inputs(Study(settings, shard=self._shard), named)
+        if self._shard:
+            costs = {d.name: self._cost(named[d.name], d.subsets) for d in study.datasets}
+            ours = shard_spans(study.datasets, costs, *self._shard)
+            study = replace(study, datasets=tuple(replace(d, assigned=ours[d.name]) for d in study.datasets))
+        return Plan(study, named, None)
+
+    def _carried_on(self, earlier: Study) -> Plan | None:
+        """Keep what this very sweep has done, if it is unfinished or some of its procedures' code has changed."""
+        stale = set(earlier.settings.changed_code(self._asked))
+        base = replace(earlier, datasets=tuple(d.without(stale) for d in earlier.datasets))
+        if set(base.procedures) != set(self._asked.procedures) or not any(d.pending for d in base.datasets):
+            return None
+        try:
+            plan = self._extended(base)
+        except _Conflict:
+            return None
+        return plan if plan.inputs.keys() == {dataset.name for dataset in earlier.datasets} else None
+
+    def _extended(self, earlier: Study) -> Plan:
+        base = self._with_procedures(earlier)
+        named, changed = name_inputs(self._inputs, base.datasets)
+        asked = replace(self._asked, min_size=self._min_size(base.datasets), arithmetic=base.settings.arithmetic)
+        conflicts = base.settings.differences(asked)
         if changed:
             conflicts.append(f"the contents of {listing(changed)} have changed")
-        if earlier and conflicts:
-            return Plan(earlier, named, earlier), conflicts
+        if base.shard != self._shard:
+            conflicts.append(f"--shard is {_shard_name(self._shard)}, not {_shard_name(base.shard)}")
+        if conflicts:
+            raise _Conflict(earlier, f"was made from other inputs or options: {'; '.join(conflicts)}.")
 
-        base = earlier or Study(settings, shard=self._shard)
-        datasets = {dataset.name: dataset for dataset in known}
+        study = self._with_inputs(base, named)
+        if self._shard and (other := sorted(named.keys() ^ {dataset.name for dataset in base.datasets})):
+            raise _Conflict(earlier, f"is a shard, which keeps its data sets, but {listing(other)} came or went.")
+        if base.settings.arithmetic != ARITHMETIC and any(d.pending for d in study.datasets):
+            raise _Conflict(
+                earlier,
+                f"holds results of version {base.settings.arithmetic} of the arithmetic, which can differ on tied "
+                f"scores from this gpuens's version {ARITHMETIC}. It can be read, but not continued.",
+            )
+        if asked.masks is not None:
+            try:
+                check_one_pool((dataset.name, dataset.names) for dataset in study.datasets)
+            except InputError as error:
+                raise _Conflict(earlier, f"cannot take these matrices. {error}") from None
+        return Plan(study, named, earlier if base is earlier else None)
+
+    def _with_procedures(self, earlier: Study) -> Study:
+        """Add the procedures asked for. Of the earlier ones, only those with results bind the study."""
+        asked, old = self._asked, earlier.settings
+        begun = {name for dataset in earlier.datasets for name in dataset.done}
+        kept = [name for name in old.procedures if name in begun or name in asked.procedures]
+        procedures = tuple(dict.fromkeys([*kept, *asked.procedures]))
+        code = asked.code | {name: digest for name, digest in old.code.items() if name in begun}
+        if (procedures, code) == (old.procedures, old.code):
+            return earlier
+        datasets = tuple(replace(dataset, procedures=procedures) for dataset in earlier.datasets)
+        return replace(earlier, settings=replace(old, procedures=procedures, code=code), datasets=datasets)
+
+    def _with_inputs(self, base: Study, named: dict[str, Input]) -> Study:
+        """Add a data set for each new input. One that cannot be swept is taken out of `named`."""
+        datasets = {dataset.name: dataset for dataset in base.datasets}
         for name in [name for name in named if name not in datasets]:
             try:
                 datasets[name] = self._dataset(name, named[name], base.settings)
             except InputError as error:
                 self._skip(named.pop(name).label, error)
-        if base.shard != self._shard:
-            conflicts.append(f"--shard is {_shard_name(self._shard)}, not {_shard_name(base.shard)}")
-        elif earlier and self._shard and (other := named.keys() ^ {dataset.name for dataset in known}):
-            conflicts.append(f"a shard needs the same data sets each time, but {listing(sorted(other))} came or went")
-        elif self._shard and not earlier:
-            costs = {name: self._cost(named[name], dataset.subsets) for name, dataset in datasets.items()}
-            ours = shard_spans(list(datasets.values()), costs, *self._shard)
-            datasets = {name: replace(dataset, assigned=ours[name]) for name, dataset in datasets.items()}
-        study = replace(base, datasets=tuple(datasets.values()), failed=dict(self._failed))
-        return Plan(study, named, earlier), conflicts
+        return replace(base, datasets=tuple(datasets.values()), failed=dict(self._failed))
 
     def _cost(self, item: Input, subsets: Subsets) -> float:
         """The CPU's cost on every machine, so that all shards make the same cuts."""

@@ -3,15 +3,16 @@
 import hashlib
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from gpuens.data.names import listing
-from gpuens.files import PathLike
-from gpuens.procedures.registry import Procedure
+from gpuens.procedures.registry import Procedure, plugin_sources
+
+#: Raise this with any change that can alter a count. Results of two versions never share a study.
+ARITHMETIC = 2
 
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -24,6 +25,8 @@ class Settings:
     ----------
     code : dict of str to str
         For each procedure written in Python, a hash of its source.
+    arithmetic : int
+        The version of the arithmetic that gave the results.
     masks : uint64 ndarray or None
         Explicit subsets, sorted.
     """
@@ -36,37 +39,40 @@ class Settings:
     sample: int | None = None
     keep_auc: bool = False
     code: dict[str, str] = field(default_factory=dict)
+    arithmetic: int = ARITHMETIC
     masks: np.ndarray | None = field(default=None, repr=False)
 
     def differences(self, other: "Settings") -> list[str]:
-        """Say, option by option, what `other` has in place of these settings."""
+        """Say what keeps results under `other` from standing beside these. Further procedures do not."""
         found = []
-        if added := [name for name in other.procedures if name not in self.procedures]:
-            found.append(f"--procedures adds {listing(added, 5)}")
-        if dropped := [name for name in self.procedures if name not in other.procedures]:
-            found.append(f"--procedures lacks {listing(dropped, 5)}")
-        for name in (option.name for option in fields(self) if option.name not in ("procedures", "code", "masks")):
+        if self.arithmetic != other.arithmetic:
+            found.append(f"its results come from version {other.arithmetic} of the arithmetic, not {self.arithmetic}")
+        for name in ("metric", "seed", "min_size", "max_size", "sample", "keep_auc"):
             if (ours := getattr(self, name)) != (theirs := getattr(other, name)):
                 found.append(f"--{name.replace('_', '-')} is {_shown(theirs)}, not {_shown(ours)}")
-        if changed := [name for name, digest in self.code.items() if other.code.get(name, digest) != digest]:
+        if changed := self.changed_code(other):
             found.append(f"the code of {listing(changed, 5)} differs")
         if not np.array_equal(np.asarray(self.masks), np.asarray(other.masks)):
             found.append("--masks differs")
         return found
+
+    def changed_code(self, other: "Settings") -> list[str]:
+        """List the procedures that both have, but with different code."""
+        return [name for name, digest in self.code.items() if other.code.get(name, digest) != digest]
 
 
 def _shown(value: object) -> str:
     return "on" if value is True else "off" if value is False or value is None else str(value)
 
 
-def code_digests(procedures: Sequence[Procedure], plugins: Sequence[PathLike]) -> dict[str, str]:
-    """Hash each Python procedure's functions, and the plugin files, which hold what those functions call."""
-    files = sorted(Path(plugin).read_bytes() for plugin in plugins)
-    return {
-        p.name: hashlib.sha256(repr([p.normaliser, _code(p.normalise), _code(p.combine), files]).encode()).hexdigest()
-        for p in procedures
-        if p.is_custom
-    }
+def code_digests(procedures: Sequence[Procedure]) -> dict[str, str]:
+    """Hash each Python procedure's functions, and the plugins that registered them, which hold what they call."""
+    return {procedure.name: _digest(procedure) for procedure in procedures if procedure.is_custom}
+
+
+def _digest(procedure: Procedure) -> str:
+    parts = [procedure.normaliser, _code(procedure.normalise), _code(procedure.combine), plugin_sources(procedure)]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def _code(function: Callable | None) -> object:

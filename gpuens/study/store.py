@@ -1,34 +1,30 @@
 """A study on disk, safe against a kill at any moment.
 
-No file is changed in place. While a sweep runs, it replaces small checkpoint files, one per data set, in a folder
-named after the id of the study's file. A checkpoint holds all results of its data set so far, so it supersedes and
-never adds. At the end everything is folded into a new study file. That has a new id, which retires the folder.
+No file is changed in place. While a sweep runs, it adds small files to a folder of checkpoints. At the end everything
+is folded into a new study file. That has a new id, which retires the folder.
 """
 
 import glob
-import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
+from gpuens.data.names import listing
 from gpuens.engine.summary import Summary
-from gpuens.errors import GpuensError, InputError
-from gpuens.files import PathLike, atomic_output
+from gpuens.errors import GpuensError
+from gpuens.files import PathLike, remove_temporaries, sync
 from gpuens.notices import log
-from gpuens.study import hdf5
+from gpuens.study import checkpoints, hdf5
 from gpuens.study.dataset import Dataset, Piece
+from gpuens.study.header import without_folders
 from gpuens.study.study import Study
 
 SUMMARY_BUDGET = 400 << 20
-_INDEX = "index.h5"
 
 
 def load_study(path: PathLike) -> Study:
@@ -36,90 +32,49 @@ def load_study(path: PathLike) -> Study:
     return read(Path(path), SUMMARY_BUDGET)
 
 
-def read(path: Path, budget: int = 0) -> Study:
-    """Read a study's file and its checkpoints. Summaries beyond `budget` bytes are read on use."""
+def read(path: Path, budget: int = 0, thorough: bool = False) -> Study:
+    """Read a study's file and its checkpoints, leaving out what is damaged in those.
+
+    Summaries beyond `budget` bytes, and single AUCs, are read on use. `thorough` checks them now.
+    """
+    study, unreadable = _with_checkpoints(path, budget)
+    sound = tuple(checkpoints.without_damage(d, study.settings.keep_auc, thorough) for d in study.datasets)
+    if unreadable:
+        log.warning(f"Cannot read {listing(unreadable, 3)}. The work saved there counts as not done.")
+    if hurt := [old.name for old, new in zip(study.datasets, sound, strict=True) if old.done != new.done]:
+        log.warning(f"{path}: some saved results of {listing(hurt)} are damaged or missing, and count as not done.")
+    return replace(study, datasets=sound)
+
+
+def _with_checkpoints(path: Path, budget: int) -> tuple[Study, list[Path]]:
     while True:
         study, token = hdf5.read(path, budget)
-        if not (folder := _folder(path, token)).is_dir():
-            return study
-        try:
-            study = _with_checkpoints(study, folder, budget)
-        except (InputError, OSError):
-            if hdf5.file_id(path) == token:
-                raise
-        if hdf5.file_id(path) == token:  # otherwise a sweep has just folded the checkpoints in
-            return study
-
-
-def _folder(path: Path, token: str) -> Path:
-    return path.resolve().with_name(f"{path.resolve().name}.checkpoints-{token}")
-
-
-def _with_checkpoints(study: Study, folder: Path, budget: int) -> Study:
-    if not (folder / _INDEX).exists():
-        return study
-    index, _ = hdf5.read(folder / _INDEX)
-    spilled: dict[int, list[Piece]] = {}
-    for file in folder.glob("[0-9]*.npy"):
-        number, piece = _spilled(file, study)
-        spilled.setdefault(number, []).append(piece)
-    datasets = list(study.datasets)
-    for added in index.datasets[len(datasets) :]:
-        datasets.append(replace(added, subsets=replace(added.subsets, masks=study.settings.masks)))
-    for number, dataset in enumerate(datasets):
-        if (file := folder / f"{number}.h5").exists():
-            saved = hdf5.read(file, budget)[0].datasets[0]
-            budget -= hdf5.summary_bytes(saved)
-            # Values that a killed sweep wrote after its last checkpoint are right too, so pieces may overlap.
-            pieces = dataset.pieces + tuple(p for p in spilled.get(number, ()) if p.procedure in saved.done)
-            datasets[number] = replace(dataset, done=saved.done, read=saved.read, pieces=pieces)
-    return replace(study, datasets=tuple(datasets), failed=index.failed, runs=index.runs)
-
-
-def _spilled(file: Path, study: Study) -> tuple[int, Piece]:
-    number, procedure, start, stop = map(int, file.stem.split("-"))
-    return number, Piece(study.procedures[procedure], start, stop, partial(_read_spilled, file))
-
-
-def _read_spilled(file: Path, part: slice) -> np.ndarray:
-    return np.array(np.load(file, mmap_mode="r")[part])
+        if not (folder := checkpoints.folder_of(path, token)).is_dir() and hdf5.file_id(path) == token:
+            return study, []
+        study, unreadable = checkpoints.apply(study, folder, budget)
+        superseded = any(file.name != checkpoints.INDEX and not file.exists() for file in unreadable)
+        if not superseded and hdf5.file_id(path) == token:  # otherwise a running sweep has moved on meanwhile
+            return study, unreadable
 
 
 def belongs_to(file: PathLike, path: Path) -> bool:
     """Whether a file or folder is the study at `path` or its checkpoints."""
     file = Path(file).resolve()
-    return file == path.resolve() or str(file).startswith(str(_folder(path, "")))
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Hold the right to write a study. The system frees it when the process ends, however that happens."""
-    lock = FileLock(path.resolve().with_name(f".{path.resolve().name}.lock"), blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise GpuensError(f"Another process is writing {path}. Give each job its own output; see --shard.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+    return file == path.resolve() or str(file).startswith(str(checkpoints.folder_of(path, "")))
 
 
 def save(study: Study, path: Path) -> None:
-    """Write a whole study over whatever is at `path`."""
+    """Write a whole study over whatever is at `path`. Hold its lock."""
     _tidy(path.resolve(), hdf5.write(study, path.resolve()))
 
 
 def _tidy(path: Path, token: str) -> None:
-    """Remove retired checkpoints."""
-    digit = "[0-9a-f]"
-    folders = set(path.parent.glob(f"{glob.escape(path.name)}.checkpoints-{digit * len(token)}"))
-    for folder in folders - {_folder(path, token)}:
-        if os.name == "posix":  # after a power cut, the study's new name must not be lost while the removal stays
-            descriptor = os.open(path.parent, os.O_RDONLY)
-            os.fsync(descriptor)
-            os.close(descriptor)
-        shutil.rmtree(folder)
+    """Remove retired checkpoints, and the half-written files of a killed writer."""
+    remove_temporaries(path)
+    folders = set(path.parent.glob(f"{glob.escape(path.name)}.checkpoints-{'[0-9a-f]' * len(token)}"))
+    for folder in folders - {checkpoints.folder_of(path, token)}:
+        sync(path.parent)  # after a power cut, the study's new name must not be lost while the removal stays
+        shutil.rmtree(folder, ignore_errors=True)  # NFS keeps a file that a reader has open; the next sweep tries again
 
 
 class Collector:
@@ -134,13 +89,12 @@ class Collector:
         return replace(self.header, datasets=tuple(self.datasets.values()))
 
     def add(self, name: str, start: int, stop: int, summaries: dict[str, Summary], auc: dict[str, np.ndarray]) -> None:
-        pieces = tuple(self._piece(name, procedure, start, values) for procedure, values in auc.items())
-        self.datasets[name] = self.datasets[name].extended(
-            dict.fromkeys(summaries, ((start, stop),)), summaries, pieces
-        )
+        dataset = self.datasets[name]
+        pieces = self._keep(dataset, start, auc) if auc else ()
+        self.datasets[name] = dataset.extended(dict.fromkeys(summaries, ((start, stop),)), summaries, pieces)
 
-    def _piece(self, name: str, procedure: str, start: int, values: np.ndarray) -> Piece:
-        return Piece(procedure, start, start + len(values), values.__getitem__)
+    def _keep(self, dataset: Dataset, start: int, auc: dict[str, np.ndarray]) -> tuple[Piece, ...]:
+        return tuple(Piece(name, start, start + len(values), values.__getitem__) for name, values in auc.items())
 
     def tick(self) -> None:
         """Save a checkpoint if one is due."""
@@ -150,50 +104,58 @@ class Collector:
 
 
 class Store(Collector):
-    """Adds up results and saves them. Hold `locked(path)`. `earlier` is the study there that `study` extends."""
+    """Adds up results and saves them.
 
-    def __init__(self, study: Study, path: Path, earlier: Study | None, interval: float) -> None:
-        super().__init__(study)
-        self._path, self._interval, self._earlier = path, interval, earlier or study
+    `earlier` is the study at `path`, if `study` has its settings and extends it. Otherwise the file is written anew
+    first, so that all checkpoints of one folder share their settings. `check_lock` comes from `lock.locked`.
+    """
+
+    def __init__(
+        self, study: Study, path: Path, earlier: Study | None, interval: float, check_lock: Callable[[], None]
+    ) -> None:
+        self._path, self._interval, self._check_lock = path, interval, check_lock
         with self._writing():
             token = hdf5.file_id(path) if earlier else hdf5.write(study, path.resolve())
             _tidy(path.resolve(), token)
-        self._folder = _folder(path, token)
-        self._numbers = {name: number for number, name in enumerate(self.datasets)}
+        if not earlier and any(dataset.done for dataset in study.datasets):  # its results lay in the old file
+            study = replace(study, datasets=hdf5.read(path, SUMMARY_BUDGET // 4)[0].datasets)
+        super().__init__(study)
+        self._earlier, self._folder = earlier or study, checkpoints.folder_of(path, token)
+        self._number = max((int(file.stem) for file in checkpoints.numbered(self._folder)), default=0)
         self._saved = dict(self.datasets)
-        self._held: dict[str, int] = {}
-        self._indexed, self._last = False, time.monotonic()
+        self._latest: dict[str, Path] = {}  # each data set's newest checkpoint of this run
+        self._held: set[str] = set()  # the data sets whose summaries this run has put in memory
+        self._held_bytes, self._last = 0, time.monotonic()
 
     def add(self, name: str, start: int, stop: int, summaries: dict[str, Summary], auc: dict[str, np.ndarray]) -> None:
         super().add(name, start, stop, summaries, auc)
-        self._held[name] = hdf5.summary_bytes(self.datasets[name])
+        if name not in self._held:
+            self._held.add(name)
+            self._held_bytes += hdf5.summary_bytes(self.datasets[name])
 
-    def _piece(self, name: str, procedure: str, start: int, values: np.ndarray) -> Piece:
-        row = self.header.procedures.index(procedure)
-        file = self._folder / f"{self._numbers[name]}-{row}-{start}-{start + len(values)}.npy"
+    def _keep(self, dataset: Dataset, start: int, auc: dict[str, np.ndarray]) -> tuple[Piece, ...]:
         with self._writing():
-            if not self._indexed:  # the index says which data set has this number
-                self._write_index()
-            with atomic_output(file, overwrite=True) as temporary:
-                np.save(temporary, values)
-        return _spilled(file, self.header)[1]
+            self._folder.mkdir(exist_ok=True)
+            return checkpoints.write_values(self._folder, dataset, start, auc)
 
     def tick(self) -> None:
-        crowded = sum(self._held.values()) > SUMMARY_BUDGET
+        crowded = self._held_bytes > SUMMARY_BUDGET
         if crowded or time.monotonic() - self._last >= self._interval:
             self._checkpoint()
         if crowded:
-            for name in self._held:
-                saved = hdf5.read(self._folder / f"{self._numbers[name]}.h5")[0].datasets[0]
-                self.datasets[name] = self._saved[name] = replace(self.datasets[name], read=saved.read)
-            self._held.clear()
+            self._leave_on_disk()
+
+    def _leave_on_disk(self) -> None:
+        for file in {self._latest[name] for name in self._held}:
+            for saved in hdf5.read(file)[0].datasets:
+                if self._latest[name := saved.name] == file:
+                    self.datasets[name] = self._saved[name] = replace(self.datasets[name], read=saved.read)
+        self._held, self._held_bytes = set(), 0
 
     def close(self, orderly: bool) -> None:
-        study = self.study
-        if (study.datasets, study.failed) == (
-            self._earlier.datasets,
-            self._earlier.failed,
-        ) and not self._folder.exists():
+        study, earlier = self.study, self._earlier
+        same = study.datasets == earlier.datasets and without_folders(study.failed) == without_folders(earlier.failed)
+        if same and not self._folder.exists():
             return
         if not orderly:
             self._checkpoint()
@@ -202,31 +164,32 @@ class Store(Collector):
             with self._writing():
                 save(study, self._path)
         except BaseException:
-            if _folder(self._path, hdf5.file_id(self._path)) == self._folder:
+            if checkpoints.folder_of(self._path, hdf5.file_id(self._path)) == self._folder:
                 self._checkpoint()  # there may be room, or time, for that much
             raise
 
     def _checkpoint(self) -> None:
-        with self._writing():
-            if changed := [dataset for name, dataset in self.datasets.items() if dataset is not self._saved[name]]:
-                self._write_index()
-            for dataset in changed:
-                self._write(f"{self._numbers[dataset.name]}.h5", [replace(dataset, pieces=())], runs=(), failed={})
-                self._saved[dataset.name] = dataset
+        if changed := [dataset for name, dataset in self.datasets.items() if dataset is not self._saved[name]]:
+            self._number += 1
+            file, before = self._folder / f"{self._number}.h5", set(self._latest.values())
+            with self._writing():
+                self._folder.mkdir(exist_ok=True)
+                self._write(self._folder / checkpoints.INDEX, [d.blank() for d in self.datasets.values()])
+                self._write(file, [replace(dataset, pieces=()) for dataset in changed])
+                for dataset in changed:
+                    self._latest[dataset.name], self._saved[dataset.name] = file, dataset
+                for superseded in before - set(self._latest.values()):
+                    superseded.unlink(missing_ok=True)
         self._last = time.monotonic()
 
-    def _write_index(self) -> None:
-        self._folder.mkdir(exist_ok=True)
-        self._write(_INDEX, [dataset.blank() for dataset in self.datasets.values()])
-        self._indexed = True
-
-    def _write(self, name: str, datasets: list[Dataset], **header: Any) -> None:
+    def _write(self, file: Path, datasets: list[Dataset]) -> None:
         settings = replace(self.header.settings, masks=None)
-        hdf5.write(replace(self.header, settings=settings, datasets=tuple(datasets), **header), self._folder / name)
+        hdf5.write(replace(self.header, settings=settings, datasets=tuple(datasets)), file)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
+            self._check_lock()
             yield
         except OSError as error:
             cause = error.strerror or error

@@ -18,6 +18,8 @@ from gpuens.study.settings import Settings
 if TYPE_CHECKING:
     import pandas as pd
 
+    from gpuens.data.grouping import Sources
+
 WEIGHTINGS = ("dataset", "subset")
 
 
@@ -49,13 +51,19 @@ class Study:
 
     def __repr__(self) -> str:
         state = "" if self.complete else f", partial ({_percent(self.finished)})"
-        return f"<Study: {len(self.datasets)} data sets, {len(self.procedures)} procedures{state}>"
+        return f"<Study: {len(self.datasets)} {self._noun}, {len(self.procedures)} procedures{state}>"
 
     def __getitem__(self, name: str) -> Dataset:
         for dataset in self.datasets:
             if dataset.name == name:
                 return dataset
         raise InputError(f"The study has no data set {name!r}. It has {listing(d.name for d in self.datasets)}.")
+
+    @property
+    def _noun(self) -> str:
+        """What to call the members of `datasets`, of which several may be repeats of one data set."""
+        splits = [(d.origin.table_digest, d.origin.protocol) for d in self.datasets if d.origin]
+        return "matrices" if len(set(splits)) < len(splits) else "data sets"
 
     @property
     def procedures(self) -> tuple[str, ...]:
@@ -89,11 +97,17 @@ class Study:
         begun = [dataset for dataset in self.datasets if dataset.subsets.population and dataset.done]
         return tuple([dataset for dataset in begun if dataset.complete] or begun)
 
-    def weights(self, weighting: str = "dataset") -> np.ndarray:
-        """Return the weight of each `counted` data set: 1, or the number of subsets that it stands for."""
+    def weights(self, weighting: str = "dataset", sources: Sources = None) -> np.ndarray:
+        """Return the weight of each `counted` matrix in `table`."""
+        from gpuens.data.grouping import Member, group
+
         if weighting not in WEIGHTINGS:
             raise InputError(f"Unknown weighting {weighting!r}. Choose from {', '.join(WEIGHTINGS)}.")
-        return np.array([float(d.subsets.population) if weighting == "subset" else 1.0 for d in self.counted])
+        counted = self.counted
+        if not counted:
+            return np.empty(0)
+        grouping = group([Member(d.name, d.stem, d.origin) for d in counted], sources)
+        return grouping.weights([d.subsets.population for d in counted] if weighting == "subset" else None)
 
     def means(self, baseline: str = "members") -> np.ndarray:
         """Return the ten measures of each `counted` data set, as (data sets, procedures, 10)."""
@@ -103,7 +117,7 @@ class Study:
         """Return, in sentences, what limits the averages: unfinished work, samples, and data sets left out."""
         found = [] if self.complete else [self._partial()]
         if sampled := sum(dataset.subsets.kind == "sample" for dataset in self.counted):
-            where = f" in {sampled} of {len(self.counted)} data sets" * (len(self.counted) > 1)
+            where = f" in {sampled} of {len(self.counted)} {self._noun}" * (len(self.counted) > 1)
             found.append(f"The averages are estimates from a sample of {self.settings.sample:,} subsets{where}.")
         if small := [dataset.name for dataset in self.datasets if not dataset.subsets.population]:
             found.append(
@@ -113,18 +127,26 @@ class Study:
             found.append(f"Could not be swept: {listing(self.failed)}.")
         return found
 
+    def missing(self) -> str:
+        """Name the procedures and the data sets that are unfinished."""
+        unfinished = [dataset for dataset in self.datasets if not dataset.complete]
+        procedures = [
+            name for name in self.procedures if any(d.done.get(name) != ((0, len(d.subsets)),) for d in unfinished)
+        ]
+        return f"{listing(procedures)} on {listing(dataset.name for dataset in unfinished)}"
+
     def _partial(self) -> str:
         whole = sum(dataset.complete for dataset in self.counted)
         shard = "" if self.shard is None else " (shard {} of {})".format(*self.shard)
         effect = (
-            f"Averages cover only the {whole} of {len(self.datasets)} data sets that are complete."
+            f"Averages cover only the {whole} of {len(self.datasets)} {self._noun} that are complete."
             if whole
             else "No data set is complete, so procedures are averaged over different subsets and cannot be compared."
         )
         return f"The study is partial{shard}: {_percent(self.finished)} of its ensembles are evaluated. {effect}"
 
-    def table(self, baseline: str = "members", weighting: str = "dataset") -> pd.DataFrame:
-        """Return the ten measures of each procedure, averaged over subsets and data sets.
+    def table(self, baseline: str = "members", weighting: str = "dataset", sources: Sources = None) -> pd.DataFrame:
+        """Return the ten measures of each procedure, averaged over subsets, repeats and data sets.
 
         Parameters
         ----------
@@ -132,18 +154,22 @@ class Study:
             Compare a subset with its own members, or with all the detectors of its data set.
         weighting : {"dataset", "subset"}
             Count each data set once, or each subset. A sample weighs as the subsets it stands for.
+        sources : path or dict, optional
+            The source of each data set, as a table with the columns ``dataset`` and ``source`` or as a mapping. Under
+            the weighting ``dataset``, each source then counts once.
 
         Returns
         -------
-        DataFrame indexed by procedure. For a partial study it has the further column ``partial``.
+        DataFrame indexed by procedure. Under average precision it has the further column ``anomaly_rate``, of the test
+        rows, and for a partial study ``partial``.
         """
         import pandas as pd
 
-        means = self.means(baseline)
-        weights = self.weights(weighting)[:, None, None] * ~np.isnan(means)
+        means, columns = self._shown_means(baseline)
+        weights = self.weights(weighting, sources)[:, None, None] * ~np.isnan(means)
         with np.errstate(invalid="ignore"):
             average = np.nansum(means * weights, axis=0) / weights.sum(axis=0)
-        return self._marked(pd.DataFrame(average, pd.Index(self.procedures, name="procedure"), self.measures))
+        return self._marked(pd.DataFrame(average, pd.Index(self.procedures, name="procedure"), columns))
 
     def by_dataset(self, baseline: str = "members") -> pd.DataFrame:
         """Return the ten measures of each `counted` data set and procedure."""
@@ -151,7 +177,16 @@ class Study:
 
         levels = [[dataset.name for dataset in self.counted], self.procedures]
         index = pd.MultiIndex.from_product(levels, names=["dataset", "procedure"])
-        return self._marked(pd.DataFrame(self.means(baseline).reshape(-1, 10), index, self.measures))
+        means, columns = self._shown_means(baseline)
+        return self._marked(pd.DataFrame(means.reshape(-1, len(columns)), index, columns))
+
+    def _shown_means(self, baseline: str) -> tuple[np.ndarray, tuple[str, ...]]:
+        """Return `means` and their names. Average precision says little without the anomaly rate, so that is added."""
+        means = self.means(baseline)
+        if self.metric != "ap":
+            return means, self.measures
+        rates = np.reshape([dataset.anomaly_rate for dataset in self.counted], (-1, 1, 1))
+        return np.dstack([means, np.where(np.isnan(means[..., :1]), np.nan, rates)]), (*self.measures, "anomaly_rate")
 
     def _marked(self, frame: pd.DataFrame) -> pd.DataFrame:
         if self.complete:
@@ -180,6 +215,8 @@ class Study:
             rows += [(d.name, name, value, None) for name, value in zip(d.names, d.singles, strict=True)]
             rows += [(d.name, name, np.nan, reason) for name, reason in d.left_out.items()]
         frame = pd.DataFrame(rows, columns=["dataset", "detector", self.metric, "left_out"])
+        if self.metric == "ap":
+            frame["anomaly_rate"] = frame["dataset"].map({d.name: d.anomaly_rate for d in self.datasets})
         return frame.set_index(["dataset", "detector"])
 
 

@@ -17,11 +17,12 @@ from gpuens.engine.problem import METRICS, MOST_DETECTORS
 from gpuens.engine.subsets import check_masks, choose_subsets
 from gpuens.errors import InputError
 from gpuens.files import PathLike, check_output
-from gpuens.notices import log
-from gpuens.procedures.registry import Procedure, load_plugin, resolve
+from gpuens.notices import log, option
+from gpuens.procedures.registry import PROCEDURES, Procedure, load_plugin, resolve
 from gpuens.study import store
 from gpuens.study.forecast import Forecast, duration, forecast, size
 from gpuens.study.inputs import Sources, expand, listed
+from gpuens.study.lock import locked
 from gpuens.study.planning import Plan, Planner
 from gpuens.study.runners import LocalRunner, Runner
 from gpuens.study.running import carry_out
@@ -40,9 +41,10 @@ def sweep(matrices: Sources, output: PathLike | None = None, **options: Any) -> 
     matrices : ScoreMatrix, path, or a list of them
         A folder stands for its score files. Of several, one that cannot be used is named in `Study.failed`.
     output : path, optional
-        The study file. If it holds a study with the same options, only what is missing is computed.
+        The study file. If it holds a study with the same options, only what is missing is computed, such as further
+        matrices or procedures.
     procedures : str or list of str, optional
-        Names or globs, such as ``"mean:*,irt"``; by default the paper's 50.
+        Names or globs, such as ``"mean:*,irt"``; by default the paper's 50 and those that `plugins` register.
     min_size : int, optional
         The smallest subset that averages count: 5, or 1 if there is no subset of 5 or if `masks` is given.
     max_size : int, optional
@@ -50,7 +52,7 @@ def sweep(matrices: Sources, output: PathLike | None = None, **options: Any) -> 
     sample : int, optional
         Evaluate this many subsets of each matrix, drawn uniformly from those that count.
     masks : list of int, optional
-        Evaluate just these subsets; bit j selects detector j.
+        Evaluate just these subsets; bit j selects detector j. All matrices must have the same detectors.
     metric : {"auc", "ap"}
     seed : int
     keep_auc : bool
@@ -71,7 +73,7 @@ def sweep(matrices: Sources, output: PathLike | None = None, **options: Any) -> 
     checkpoint : float
         Seconds between saves.
     overwrite : bool
-        Replace `output`, unless it is an unfinished run of this very sweep.
+        Replace `output`. If it is this very sweep, unfinished or with some code changed, what is valid is kept.
     reading : dict, optional
         Options for `gpuens.load_scores`.
     """
@@ -117,13 +119,15 @@ class Sweep:
     def forecast(self) -> Forecast:
         """Check everything and estimate the work, without computing or writing."""
         with ExitStack() as stack:
-            plan, procedures, runner = self._prepare(stack, lock=False)
+            plan, procedures, runner = self._prepare(stack, writing=False)
             return forecast(plan.study, plan.tasks(procedures, runner), runner)
 
     def run(self) -> Study:
         """Do the sweep. With an output, read the results from there: the study returned only describes them."""
         with ExitStack() as stack:
-            plan, procedures, runner = self._prepare(stack, lock=True)
+            if self.output is not None:
+                check_lock = stack.enter_context(locked(self._checked_output()))
+            plan, procedures, runner = self._prepare(stack, writing=True)
             tasks = plan.tasks(procedures, runner)
             expected = forecast(plan.study, tasks, runner)
             self._check_room(expected)
@@ -132,26 +136,37 @@ class Sweep:
             if self.output is None:
                 collector = store.Collector(plan.study)
             else:
-                collector = store.Store(plan.study, Path(self.output), plan.earlier, self.checkpoint)
+                collector = store.Store(plan.study, Path(self.output), plan.earlier, self.checkpoint, check_lock)
             carry_out(plan, tasks, runner, collector, self.checkpoint)
             return collector.study
 
-    def _prepare(self, stack: ExitStack, lock: bool) -> tuple[Plan, list[Procedure], Runner]:
-        plugins = [self.plugins] if isinstance(self.plugins, str | os.PathLike) else self.plugins
-        for plugin in plugins:
-            load_plugin(plugin)
-        procedures = list(dict.fromkeys(resolve(self.procedures)))
-        asked, shard = self._settings(procedures, plugins), _shard(self.shard)
+    @property
+    def _plugins(self) -> Sequence[PathLike]:
+        return [self.plugins] if isinstance(self.plugins, str | os.PathLike) else self.plugins
+
+    def _checked_output(self, sources: Sequence[object] = ()) -> Path:
+        assert self.output is not None
+        return check_output(self.output, True, [*sources, *self._plugins, self.reading.get("reference")], ".h5")
+
+    def _procedures(self) -> list[Procedure]:
+        registered: dict[str, PathLike] = {}
+        for plugin in self._plugins:
+            for name in load_plugin(plugin):
+                if not os.path.samefile(first := registered.setdefault(name, plugin), plugin):
+                    raise InputError(f"The plugins {first} and {plugin} both register {name}. Rename one.")
+        return list(dict.fromkeys(resolve([*PROCEDURES, *registered] if self.procedures is None else self.procedures)))
+
+    def _prepare(self, stack: ExitStack, writing: bool) -> tuple[Plan, list[Procedure], Runner]:
+        procedures = self._procedures()
+        asked, shard = self._settings(procedures), _shard(self.shard)
         given, earlier = listed(self.matrices), None
         if self.output is not None:
-            path = check_output(self.output, overwrite=True)
-            if lock:
-                stack.enter_context(store.locked(path))
-            if earlier := self._earlier(path):  # a shell's * may match the study too, the second time
+            path = self._checked_output()
+            if earlier := self._earlier(path, thorough=writing):  # a shell's * may match the study too, the second time
                 given = [s for s in given if isinstance(s, ScoreMatrix) or not store.belongs_to(s, path)]
         sources = expand(given)
-        if self.output is not None and any(isinstance(s, Path) and store.belongs_to(s, path) for s in sources):
-            raise InputError(f"{path} is both an input and the output. Choose another output.")
+        if self.output is not None:
+            self._checked_output(sources)
         if len(sources) > 1 and self.reading.get("reference") is not None:
             raise InputError(f"--reference goes with one score file, but there are {len(sources)}.")
         planner = Planner(sources, procedures, asked, self.min_size is not None, shard, self.reading)
@@ -160,7 +175,7 @@ class Sweep:
         log.log(logging.WARNING if self.backend == "auto" else logging.INFO, runner.announcement)
         return plan, procedures, runner
 
-    def _settings(self, procedures: Sequence[Procedure], plugins: Sequence[PathLike]) -> Settings:
+    def _settings(self, procedures: Sequence[Procedure]) -> Settings:
         if self.metric not in METRICS:
             raise InputError(f"Unknown metric {self.metric!r}. Choose from {', '.join(METRICS)}.")
         if not self.checkpoint > 0:
@@ -170,15 +185,17 @@ class Sweep:
         settings = Settings(tuple(procedure.name for procedure in procedures), self.metric, **numbers, masks=masks)
         least = 1 if self.min_size is None else self.min_size
         choose_subsets(1 if masks is None else MOST_DETECTORS, least, self.max_size, self.sample, masks)  # checks them
-        return replace(settings, min_size=least, keep_auc=bool(self.keep_auc), code=code_digests(procedures, plugins))
+        return replace(settings, min_size=least, keep_auc=bool(self.keep_auc), code=code_digests(procedures))
 
-    def _earlier(self, path: Path) -> Study | None:
+    def _earlier(self, path: Path, thorough: bool) -> Study | None:
         try:
-            return store.read(path) if path.exists() else None
+            return store.read(path, store.SUMMARY_BUDGET // 4, thorough) if path.exists() else None
         except InputError as error:
             if self.overwrite:
                 return None
-            raise InputError(f"{error} Choose another output, or replace it with --overwrite.") from None
+            raise InputError(
+                f"{error} Choose another output, or replace it with {option('overwrite', True)}."
+            ) from None
 
     def _runner(self, procedures: Sequence[Procedure]) -> AbstractContextManager[Runner]:
         engine = self.backend, self.jobs, self.device_memory

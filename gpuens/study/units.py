@@ -82,11 +82,12 @@ def make_tasks(
     dataset: Dataset, shape: Problem, procedures: Sequence[Procedure], on_card: bool, estimate: Estimate
 ) -> Iterator[Task]:
     """Group what is left to do. A card takes all built-in procedures at once; the CPU, a family at a time."""
-    alike: dict[Spans, list[Procedure]] = {}
+    alike: dict[Spans, list[Procedure]] = {}  # by what is done
     for procedure in procedures:
-        if left := spans.without(dataset.assigned, dataset.done.get(procedure.name, ())):
-            alike.setdefault(left, []).append(procedure)
-    for left, waiting in alike.items():
+        alike.setdefault(dataset.done.get(procedure.name, ()), []).append(procedure)
+    for done, waiting in alike.items():
+        if not (left := spans.without(dataset.assigned, done)):
+            continue
         together = [procedure for procedure in waiting if on_card and not procedure.is_custom]
         for group in filter(None, [together, *by_family([p for p in waiting if p.is_custom or not on_card])]):
             seconds = sum(estimate(shape, group, stop - start, dataset.subsets.kind == "all") for start, stop in left)
@@ -129,6 +130,8 @@ class Cutter:
         return self._paces.get(task.procedures[0].name, _CUSTOM_PACE if task.procedures[0].is_custom else 1)
 
     def _estimated(self, task: Task, length: int) -> float:
+        if len(task.spans) == 1 and length >= spans.size(task.spans):
+            return task.seconds
         return self._estimate(task.shape, task.procedures, length, task.subsets.kind == "all")
 
     def _length(self, task: Task, left: int) -> int:

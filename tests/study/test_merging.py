@@ -17,7 +17,7 @@ def shards(folder, count, matrices=MATRICES, **options):
 
 
 @pytest.mark.parametrize(
-    ("count", "options"), [(1, {}), (3, {"keep_auc": True}), (4, {"sample": 50}), (5, {"masks": [1, 7]})]
+    ("count", "options"), [(1, {}), (3, {"keep_auc": True}), (4, {"sample": 50}), (5, {"min_size": 1, "max_size": 1})]
 )
 def test_merged_shards_equal_one_sweep(count, options, tmp_path):
     merged = gpuens.merge(shards(tmp_path, count, **options)[::-1], tmp_path / "study.h5")
@@ -84,12 +84,12 @@ def test_studies_of_different_data_sets_are_joined(tmp_path):
     for second, message in [
         (MATRICES[0], "511 subsets of a would count twice"),
         (matrix(9, name="a", seed=1), "different matrices named a"),
-        ([matrix(9, name="a", seed=1), MATRICES[0]], "a is the same as a-2"),
+        ([matrix(9, name="a", seed=1), MATRICES[0]], "different matrices named a"),
     ]:
         sweep(second, other, overwrite=True)
         with pytest.raises(gpuens.InputError, match=message):
             gpuens.merge([a, other], output, overwrite=True)
     with pytest.raises(gpuens.InputError, match="already exists"):
         gpuens.merge([a, b], output)
-    with pytest.raises(gpuens.InputError, match="both a part and the output"):
+    with pytest.raises(gpuens.InputError, match="which this run uses"):
         gpuens.merge([a, b], a, overwrite=True)

@@ -9,7 +9,7 @@ import pytest
 
 import gpuens
 from gpuens.errors import BackendError
-from gpuens.study import hdf5, store
+from gpuens.study import container, lock, store
 from gpuens.study.comparing import differences
 from tests.study.helpers import matrix, sweep
 
@@ -31,7 +31,9 @@ def snapshots(output, monkeypatch):
     copies, rename = [], os.replace
 
     def copy():
-        copies.append(shutil.copytree(output.parent, output.parent.with_name(f"copy{len(copies)}")) / output.name)
+        folder = output.parent.with_name(f"copy{len(copies)}")
+        shutil.copytree(output.parent, folder, ignore=shutil.ignore_patterns("*.writer"))  # this process lives on
+        copies.append(folder / output.name)
 
     def replace(source, target):
         watched = output.parent in target.parents
@@ -46,7 +48,7 @@ def snapshots(output, monkeypatch):
 
 
 def leftovers(output):
-    return sorted(file.name for file in output.parent.iterdir() if file != output and file.suffix != ".lock")
+    return sorted(file.name for file in output.parent.iterdir() if file != output)
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, BackendError("the card fell off the bus")])
@@ -69,7 +71,7 @@ def test_a_stopped_sweep_keeps_every_finished_unit(error, options, output, calls
 
 @pytest.mark.parametrize("options", [{"keep_auc": True}, {"masks": range(1, 16)}])
 def test_a_kill_around_any_rename_loses_and_repeats_nothing(options, output, snapshots, calls):
-    matrices = [matrix(5, name="a"), matrix(4, name="b")]
+    matrices = [matrix(5, name="a"), matrix(5 if "masks" in options else 4, name="b", seed=1)]
     expected = sweep(matrices, **options)
     total = calls.ensembles
     calls.stop_after(1)
@@ -119,20 +121,24 @@ def test_a_full_disk_stops_cleanly(keep, output, calls, capfd):
     size, expected = output.stat().st_size, sweep(matrices, keep_auc=keep)
     for room in (100, size // 8, size // 2, size - 1000):
         output.unlink()
-        calls.made.clear()
         with file_size_limit(room), pytest.raises(gpuens.GpuensError, match=r"Cannot write .*: File too large\."):
             sweep(matrices, output, keep_auc=keep)
-        first = calls.ensembles
         assert not differences(sweep(matrices, output, keep_auc=keep), expected)
-        assert calls.ensembles == first or room < size // 2  # the checkpoints still fitted
         assert not leftovers(output)
+
+    matrices.append(matrix(6, name="e"))
+    with file_size_limit(size), pytest.raises(gpuens.GpuensError, match="File too large"):
+        sweep(matrices, output, keep_auc=keep)
+    calls.made.clear()
+    assert sweep(matrices, output, keep_auc=keep).complete
+    assert not calls.made  # a checkpoint still fitted
     assert not capfd.readouterr().err
 
 
 def test_a_second_writer_is_refused(output):
     link = output.with_name("link.h5")
     link.symlink_to(output)
-    with store.locked(output):
+    with lock.locked(output):
         for path in (output, link):
             with pytest.raises(gpuens.GpuensError, match="Another process is writing"):
                 sweep(MATRICES, path, overwrite=True)
@@ -164,15 +170,15 @@ def test_the_layout_is_as_documented_and_names_stay_text(output):
     with h5py.File(output) as file:
         header = json.loads(file["header"][0])
         assert header["settings"]["seed"] == 3
-        assert header["datasets"][0]["done"] == {"mean:zscore": [[0, 31]], "max:clip1": [[0, 31]]}
-        assert file["datasets/0/measures"].shape == (2, 2, 6, 10)
+        assert header["datasets"][0]["done"] == "all"
+        assert file["widths/5/measures"].shape == (2, 2, 6, 10)
         assert np.array_equal(file["datasets/0/auc"][1], dataset.auc("max:clip1"))
 
 
 def test_newer_and_foreign_files_are_refused(output):
     sweep(MATRICES, output)
     with h5py.File(output, "r+") as file:
-        file.attrs["format_version"] = hdf5.FORMAT_VERSION + 1
+        file.attrs["format_version"] = container.FORMAT_VERSION + 1
     with pytest.raises(gpuens.InputError, match="newer than this gpuens reads"):
         gpuens.load_study(output)
     with h5py.File(output, "w") as file:

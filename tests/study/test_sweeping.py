@@ -85,11 +85,11 @@ def test_one_bad_matrix_costs_only_itself(tmp_path):
     saved(tmp_path / "in/narrow.npz", width=3)
     (tmp_path / "in/damaged.npz").write_bytes(b"PK\x03\x04 and no more")
     study = sweep(tmp_path / "in", tmp_path / "study.h5", min_size=4)
-    assert sorted(study.failed) == [str(tmp_path / "in/damaged.npz"), str(tmp_path / "in/narrow.npz")]
+    assert sorted(study.failed) == ["damaged.npz", "narrow.npz"]
     assert not differences(study, sweep(tmp_path / "in/good.npz", min_size=4))
 
     saved(tmp_path / "in/damaged.npz", seed=1)
-    assert list(sweep(tmp_path / "in", tmp_path / "study.h5", min_size=4).failed) == [str(tmp_path / "in/narrow.npz")]
+    assert list(sweep(tmp_path / "in", tmp_path / "study.h5", min_size=4).failed) == ["narrow.npz"]
     with pytest.raises(gpuens.InputError, match="None of the 3"):
         sweep(tmp_path / "in", min_size=9)
 
@@ -140,7 +140,6 @@ def test_a_finished_study_is_left_alone_even_if_its_inputs_moved(tmp_path, calls
         ({"sample": 9}, "--sample is 9, not off"),
         ({"keep_auc": True}, "--keep-auc is on, not off"),
         ({"masks": [31], "min_size": 5}, "--masks differs"),
-        ({"procedures": "mean:zscore,min:clip1"}, "adds min:clip1; --procedures lacks max:clip1"),
         ({"shard": (1, 2)}, "--shard is 1/2, not off"),
         ({}, r"the contents of .*a\.npz have changed"),
     ],
@@ -159,11 +158,13 @@ def test_changes_are_named_and_not_mixed_in(change, message, tmp_path):
 def test_other_files_are_not_replaced_unasked(tmp_path):
     notes, scores = tmp_path / "notes.h5", saved(tmp_path / "a.npz")
     notes.write_text("mine")
-    with pytest.raises(gpuens.InputError, match=r"not a gpuens study.*--overwrite"):
+    with pytest.raises(gpuens.InputError, match=r"not a gpuens study.*overwrite=True"):
         sweep(scores, notes)
     assert notes.read_text() == "mine"
-    with pytest.raises(gpuens.InputError, match="both an input and the output"):
-        sweep(scores, scores, overwrite=True)
+    with pytest.raises(gpuens.InputError, match="which this run uses"):
+        sweep(tmp_path, notes, overwrite=True)
+    with pytest.raises(gpuens.InputError, match=r"Name it .*table\.h5"):
+        sweep(scores, tmp_path / "table.csv")
     assert sweep(scores, notes, overwrite=True).complete
 
 

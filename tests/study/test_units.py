@@ -29,7 +29,8 @@ def test_spans_behave_as_sets():
 
 def task(procedures, width=20, rows=40, **choice):
     subsets = choose_subsets(width, **choice)
-    return Task("a", Problem(matrix(width, rows)), subsets, tuple(resolve(procedures)), ((0, len(subsets)),), 1.0)
+    seconds = len(subsets) * 1e-5
+    return Task("a", Problem(matrix(width, rows)), subsets, tuple(resolve(procedures)), ((0, len(subsets)),), seconds)
 
 
 def linear(problem, procedures, subsets, consecutive):
@@ -50,7 +51,7 @@ def test_units_tile_the_work_and_follow_the_real_pace(slowdown):
 
 
 def test_shared_units_shrink_towards_the_end():
-    work = task("mean:*", width=24)._replace(seconds=2**24 * 1e-5)
+    work = task("mean:*", width=24)
     seconds = [unit.work for unit in Cutter(linear, 4.0, False, 1, 4, work.seconds).units(work)]
     assert seconds[0] > 2 and max(seconds[-8:]) <= 0.3
 
@@ -71,9 +72,9 @@ def test_a_fixed_cost_is_cut_by_procedure_and_paid_once():
     def fixed(problem, procedures, subsets, consecutive):
         return len(procedures) * (3 + subsets * 1e-8)
 
-    units = list(Cutter(fixed, 4.0, False, 1).units(task("max:*,min:*")))
+    units = list(Cutter(fixed, 4.0, False, 1).units(task("max:*,min:*")._replace(seconds=30.1)))
     assert [(len(unit.task.procedures), unit.start, unit.stop) for unit in units] == [(1, 0, 2**20 - 1)] * 10
-    assert sum(unit.work for unit in units) == pytest.approx(1)
+    assert sum(unit.work for unit in units) == pytest.approx(30.1)
 
 
 def test_a_card_takes_all_built_in_procedures_at_once():

@@ -13,7 +13,7 @@ from gpuens.notices import log
 @options.overwrite
 @options.quiet
 def merge(parts: tuple[str, ...], output: str, allow_partial: bool, overwrite: bool) -> None:
-    """Join the shards of a sweep, or studies of different data sets, into one study.
+    """Join the shards of a sweep, or studies of different data sets or procedures, into one study.
 
     Parts that overlap or do not match are refused, and missing ones are named.
 

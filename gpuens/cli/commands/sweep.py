@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from gpuens.cli import options, reading
-from gpuens.errors import PartialFailure
+from gpuens.errors import InputError, PartialFailure
+from gpuens.files import check_output
 from gpuens.notices import log
 
 _COUNT = click.IntRange(1)
@@ -14,16 +15,19 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 _READING = ("label", "anomaly_label", "ignore", "keep", "sheet", "reference", "invert")
 
 
-def _masks(context: click.Context, parameter: click.Parameter, value: str | None) -> list[int] | None:
-    if value is None:
-        return None
+def _masks(text: str, output: str) -> list[int]:
+    if text.startswith("@"):
+        file = Path(text[1:])
+        check_output(output, True, [file])
+        try:
+            text = file.read_text("utf-8-sig", "replace")
+        except OSError as error:
+            raise InputError(f"--masks: cannot read {file}: {error.strerror}.") from None
     try:
-        text = Path(value[1:]).read_text("utf-8-sig", "replace") if value.startswith("@") else value
         return [int(word, 0) for word in text.replace(",", " ").split()]
-    except OSError as error:
-        raise click.BadParameter(f"cannot read {value[1:]}: {error.strerror}.") from None
     except ValueError as error:
-        raise click.BadParameter(f"{str(error).split(': ', 1)[-1]} is not a mask such as 7, 0b111 or 0x7.") from None
+        word = str(error).split(": ", 1)[-1]
+        raise InputError(f"--masks: {word} is not a mask such as 7, 0b111 or 0x7.") from None
 
 
 @click.command()
@@ -35,7 +39,7 @@ def _masks(context: click.Context, parameter: click.Parameter, value: str | None
 @click.option("--min-size", type=_COUNT, show_default="5", help="The smallest subset that averages count.")
 @click.option("--max-size", type=_COUNT, help="The largest subset to evaluate.")
 @click.option("--sample", type=_COUNT, metavar="N", help="Evaluate N random subsets of each matrix.")
-@click.option("--masks", metavar="LIST|@FILE", callback=_masks, help="Evaluate these subsets; bit j is detector j.")
+@click.option("--masks", metavar="LIST|@FILE", help="Evaluate these subsets; bit j is detector j.")
 @click.option("--metric", type=click.Choice(["auc", "ap"]), default="auc", help="ROC-AUC or average precision.")
 @click.option("--keep-auc", is_flag=True, help="Store every subset's value too, at 8 bytes each.")
 @click.option(
@@ -44,7 +48,7 @@ def _masks(context: click.Context, parameter: click.Parameter, value: str | None
     metavar="FILE.py",
     multiple=True,
     type=click.Path(exists=True, dir_okay=False),
-    help="Run this file, which registers procedures.",
+    help="Run this file. The procedures that it registers join the default ones.",
 )
 @options.seed
 @options.backend
@@ -62,7 +66,8 @@ def sweep(scores: tuple[str, ...], output: str, procedures: tuple[str, ...], dry
     """Evaluate every subset of the detectors in score matrices, and save the summaries as a study.
 
     SCORES is files, or folders of them: what `gpuens score` writes, or tables with a column per detector and a
-    label column. After an interruption, the same command carries on.
+    label column. After an interruption, the same command carries on. Further matrices or
+    procedures are added to the study.
 
     \b
     Example:
@@ -70,6 +75,8 @@ def sweep(scores: tuple[str, ...], output: str, procedures: tuple[str, ...], dry
     """
     from gpuens.study.sweeping import Sweep
 
+    if settings["masks"] is not None:
+        settings["masks"] = _masks(settings["masks"], output)
     how_to_read = {name: settings.pop(name) for name in _READING}
     request = Sweep(scores, output, ",".join(procedures) if procedures else None, reading=how_to_read, **settings)
     if dry_run:
@@ -80,7 +87,7 @@ def sweep(scores: tuple[str, ...], output: str, procedures: tuple[str, ...], dry
         raise PartialFailure(f"Could not sweep {', '.join(study.failed)}. The other results are in {output}.")
     if study.shard:
         log.info("Shard {} of {} is finished. Join the shards with `gpuens merge`.".format(*study.shard))
-    elif unfinished := [dataset.name for dataset in study.datasets if not dataset.complete]:
-        log.warning(f"{output} is still partial. To finish it, also give {', '.join(unfinished)}.")
+    elif not study.complete:
+        log.warning(f"{output} is still partial. To finish it, also sweep {study.missing()}.")
     else:
         log.info(f"{output} is complete. See it with `gpuens table`.")
