@@ -17,6 +17,11 @@ _LARGEST_ZSCORE = 1e30
 _SMALLEST_RELATIVE_RANGE = 1e-12
 
 
+def as_frame(data: Any) -> Any:
+    """Return a polars or Arrow table as a pandas DataFrame, and anything else as it is."""
+    return data.to_pandas() if hasattr(data, "to_pandas") and hasattr(data, "schema") else data
+
+
 class Scores:
     """Scores of several detectors on the same rows, without labels. Unusable detectors are left out by name.
 
@@ -71,6 +76,7 @@ class Scores:
     ) -> None:
         self.name, self.notes = name, tuple(notes)
         self.has_reference = reference is not None
+        scores, reference = as_frame(scores), as_frame(reference)
         test = self._table(scores, "scores")
         width, copy = test.shape[1], self._label_column
         given = self._names(getattr(scores, "columns", None) if names is None else names, width)
@@ -175,7 +181,7 @@ class ScoreMatrix(Scores):
         origin: Origin | None = None,
         **details: Any,
     ) -> None:
-        self.name, self.origin = name, origin
+        self.name, self.origin, scores = name, origin, as_frame(scores)
         self.labels = self._labels(labels, len(self._table(scores, "scores")))
         self._label_column = _label_column(scores, labels)
         super().__init__(scores, reference, names, seconds, name=name, **details)

@@ -1,21 +1,43 @@
 """Column names, matched without regard to case, spaces or punctuation."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from gpuens.errors import InputError
 
 LABEL_NAMES = frozenset(
     {"label", "labels", "class", "target", "y", "ytrue", "truth", "groundtruth"}
-    | {prefix + word for word in ("outlier", "anomaly", "fraud") for prefix in ("", "is")}
+    | {
+        prefix + word
+        for word in ("outlier", "anomaly", "fraud", "failure", "fault", "attack", "defect")
+        for prefix in ("", "is")
+    }
     | {"anomalous", "isanomalous", "anomalylabel", "outlierlabel", "classlabel", "truelabel"}
 )
 
 Names = str | Iterable[str]
 
+_ID_WORDS = r"(id|uuid|guid|serial)"
+_THINGS = r"(row|record|sample|case|serial|user|customer|patient|machine|device|account|order|session|transaction)"
+_ID_NAME = re.compile(
+    rf"(?i:(^|[^a-z]){_ID_WORDS}$|^id[^a-z]|^{_THINGS}[ _.-]?(id|no|nr|number)$|^(index|idx|rownames?)$)|[a-z](Id|ID)$"
+)
+_SAVED_INDEX = re.compile(r"unnamed0\d*|level0|indexlevel\d+")
+
 
 def key(name: object) -> str:
     """Reduce a name to its letters and digits, in lower case."""
     return "".join(filter(str.isalnum, str(name).casefold()))
+
+
+def is_id(name: str) -> bool:
+    """Say whether a name is one that ids have, such as ``id``, ``patient_id`` or ``orderId``."""
+    return bool(_ID_NAME.search(name))
+
+
+def is_saved_index(name: str) -> bool:
+    """Say whether a name is one that a DataFrame's index gets when it is saved and read back."""
+    return bool(_SAVED_INDEX.fullmatch(key(name)))
 
 
 def default_names(width: int) -> list[str]:

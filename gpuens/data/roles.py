@@ -1,123 +1,195 @@
-"""Which column holds the labels, and which columns would give them away."""
+"""What each column is: a feature, an id, a time, or something to leave out.
+
+1. A column that cannot be a measurement is left out. Ids and times among these are kept aside.
+2. So is the label in disguise (see `leaks`).
+3. Everything else is a feature. No real-valued column goes for its name or its order.
+4. What cannot be told stops the reading: a strictly sorted column beside classes in solid blocks.
+"""
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from gpuens.data.names import LABEL_NAMES, key, listing
+from gpuens.data import cells, leaks
+from gpuens.data.labels import Labels
+from gpuens.data.names import is_id, is_saved_index, key
 from gpuens.errors import InputError
+from gpuens.notices import option
 
-_ROW_NAMES = re.compile(
-    r"|(row|record|line|sample|case|obs)?(index|idx|number|num|no|nr)|rows?|rownames?"
-    r"|level0|(indexlevel|unnamed)\d+"
-)
-_ID_NAMES = re.compile(r"(?i:(^|[^a-z]|^row|^record|^sample)(id|uuid|guid)$|^id[^a-z]|^unnamed: 0)|[a-z](Id|ID)$")
-_FEWEST_ROWS = 12  # in fewer, a measurement can look like a row number or the labels by chance
-_MOST_CLASSES = 32
+EMPTY = "it is empty"
+
+_ID, _COUNTER, _TIME = "it is an id", "it numbers the rows", "it is a date or time"
+_INDEX, _FREE_TEXT = "it is a saved index", "it is text that differs in most rows"
+_FEWEST_ROWS = 12  # in fewer, a measurement can look like a row number or a clock by chance
+_FEWEST_IDS = 11  # a column with an id's name and fewer values is a code for a kind
+_FEWEST_IN_A_BLOCK = 3
+_LONGEST_ID = 64  # characters
+_ROWS_PER_REPEAT = 40  # a row number may repeat this rarely, where rows were copied
+_TIME_NAME = re.compile(r"(?i:(^|[^a-z])(date|time|day|ts|epoch|unix)|stamp)|[a-z](Date|Time)")
 _SMALLEST_STAMP = 19_000_101  # dates written as 20240101, and seconds since 1970, lie above it
+_NO = ["", "0", "no", "n", "false"]
 
 
-def label_column(source: str, frame: pd.DataFrame, required: bool) -> str | None:
-    """Find the label column by its usual names. Of several, the only one with at most two values is taken."""
-    named = [name for name in frame.columns if key(name) in LABEL_NAMES]
-    if len(named) > 1 or not required:
-        binary = [name for name in named if frame[name].nunique() <= 2]
-        named = binary or [name for name in named if key(name) != "y"]  # y may be a coordinate
-    if len(named) > 1:
-        raise InputError(f"{source}: the labels could be in {' or '.join(map(repr, named))}. Choose with --label.")
-    if named or not required:
-        return named[0] if named else None
-    binary = [name for name in frame.columns[::-1] if frame[name].nunique() == 2]
-    raise InputError(
-        f"{source} has no column with a usual name for labels (label, class, target, y, outlier, anomaly). "
-        f"Name it with --label. {'Columns with two values' if binary else 'Columns'}: {listing(binary or frame)}."
-    )
+@dataclass(frozen=True)
+class Choices:
+    """What the user said about columns, by their names in the table."""
+
+    keep: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+    scores: bool = False
+
+    def insist_on(self, name: str) -> bool:
+        """Say whether a column is to be used, whatever it looks like."""
+        return name in self.keep or name in self.categorical
 
 
-def is_id(name: str) -> bool:
-    """Say whether a column's name alone marks it as an id or a saved index."""
-    return bool(_ID_NAMES.search(name))
+@dataclass(eq=False)
+class Roles:
+    """The typed features, and the other columns with the reason. `ids` and `times` name some of those."""
+
+    features: pd.DataFrame
+    left_out: dict[str, str]
+    ids: list[str] = field(default_factory=list)
+    times: list[str] = field(default_factory=list)
+    near_perfect: list[str] = field(default_factory=list)
+
+    def leave_out(self, reasons: dict[str, str]) -> None:
+        """Move features to `left_out`."""
+        if reasons:
+            self.features = self.features.drop(columns=list(reasons))
+            self.left_out |= reasons
 
 
-def giveaways(features: pd.DataFrame) -> dict[str, str]:
-    """Return the typed columns that number, identify or label the rows, each with what it is."""
-    found, shuffled = {}, []
+def measurements(source: str, frame: pd.DataFrame, choices: Choices) -> Roles:
+    """Type the raw columns, and leave out those that cannot be measurements."""
+    unsure = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
+    times = [name for name in unsure if cells.is_time(frame[name])]
+    text = {*times, *choices.categorical} | {name for name in unsure if cells.is_text(frame[name])}
+    text |= {name for name in unsure if _has_id_name(name) and cells.as_numbers(frame[name])[1].any()}  # as 17, A18
+    features, unreadable = cells.typed(frame, text)
+    cells.refuse_unreadable(source, frame, unreadable)
+
+    found = {}
     for name, column in features.items():
-        text = column.dtype != np.float64
-        values = column.to_numpy()
-        values = values[values != ""] if text else values[np.isfinite(values)]
-        whole = text or (values == np.rint(values)).all()
-        if not len(values) and (text or column.isna().all()):
-            found[name] = "empty"
-        elif is_id(name) or (whole and _ROW_NAMES.fullmatch(key(name)) and 4 * column.nunique() > len(values)):
-            found[name] = "a row number or id"
-        elif whole and key(name) in LABEL_NAMES - {"y"} and column.nunique() <= _MOST_CLASSES:
-            found[name] = "another label"
-        elif len(values) < _FEWEST_ROWS or not whole:
-            continue
-        elif text:
-            if 2 * column.nunique() > len(values):
-                found[name] = "text that differs in most rows, like an id"
-        elif "rank" not in key(name) and np.ptp(values) >= len(values) - 1:
-            steps = np.diff(values)
-            if (steps > 0).all() or (steps < 0).all():
-                found[name] = "a row number or id"
-            elif (np.diff(np.sort(values)) == 1).all():
-                shuffled.append(name)
-    if len(shuffled) == 1:  # several such columns are ranks
-        found[shuffled[0]] = "a row number or id"
-    return found
+        if not choices.insist_on(name):
+            found[name] = _TIME if name in times else _no_measurement(name, column.to_numpy(), choices.scores)
+    reasons = {name: reason for name, reason in found.items() if reason}
+    for name in _ranks(features, [name for name in reasons if reasons[name] == _COUNTER]):
+        del reasons[name]
+
+    roles = Roles(features, {})
+    roles.times = [name for name in reasons if reasons[name] == _TIME]
+    for name, reason in reasons.items():
+        if reason in (_ID, _COUNTER, _INDEX) or (reason == _FREE_TEXT and _may_identify(features[name])):
+            roles.ids.append(name)
+    roles.leave_out(reasons)
+    return roles
 
 
-def copies(features: pd.DataFrame, labels: np.ndarray) -> list[str]:
-    """Return the typed columns that are the labels in another spelling, perhaps with some cells missing."""
-    classes, distinct = pd.factorize(labels)
-    if len(distinct) < 2 or len(labels) < _FEWEST_ROWS:
-        return []
-
-    def same(values: np.ndarray, classes: np.ndarray) -> bool:
-        return np.array_equal(pd.factorize(values, use_na_sentinel=False)[0], pd.factorize(classes)[0])
-
-    found = []
-    for name, column in features.items():
-        values = column.to_numpy()
-        if len(pd.unique(values[:100])) > len(distinct) + 1:  # settles most columns at once
-            continue
-        filled = ~np.isnan(values) if values.dtype == np.float64 else values != ""
-        mostly = len(values) > filled.sum() > len(values) / 2 and np.ptp(classes[filled]) > 0
-        if same(values, classes) or (mostly and same(values[filled], classes[filled])):
-            found.append(name)
-    return found
+def leave_out_disguises(roles: Roles, labels: Labels, choices: Choices) -> None:
+    """Leave out the features that are the label in disguise, and note those that separate the classes alone."""
+    features = roles.features if labels.known.all() else roles.features[labels.known]
+    verdict = leaks.judge(_for_judging(features), labels.values[labels.known], features.shape[1])
+    kept = [name for name in verdict.disguises if choices.insist_on(name)]
+    roles.leave_out({name: reason for name, reason in verdict.disguises.items() if name not in kept})
+    roles.near_perfect = kept + verdict.near_perfect
 
 
-def following_the_rows(features: pd.DataFrame, labels: np.ndarray, scores: bool) -> list[str]:
-    """Return the sorted columns that give the labels away because those are grouped in the file.
+def leave_out_copies(roles: Roles, values: np.ndarray, choices: Choices) -> None:
+    """Leave out the features that divide the rows just as `values` do, which may be any number of classes."""
+    classes, distinct = pd.factorize(values, use_na_sentinel=False)
+    if len(values) < _FEWEST_ROWS or len(distinct) < 2 or 2 * len(distinct) > len(values):
+        return
 
-    Sorting by a good measurement also groups the labels. So a column that does not look like a counter or a clock
-    is returned only if the classes lie in solid blocks, and never if it holds `scores`.
-    """
-    changes, by_chance = np.count_nonzero(np.diff(labels)), 2 * len(labels) * labels.var()
-    if 2 * changes >= by_chance:
-        return []
-    blocks = not scores and changes <= max(2, by_chance / 20)
-    found = []
-    for name, column in features.items():
-        if column.dtype != np.float64 or (scores and "rank" in key(name)):
+    def is_copy(column: np.ndarray) -> bool:
+        return np.array_equal(pd.factorize(column, use_na_sentinel=False)[0], classes[: len(column)])
+
+    columns = ((name, column.to_numpy()) for name, column in roles.features.items() if not choices.insist_on(name))
+    copies = [name for name, column in columns if is_copy(column[:100]) and is_copy(column)]
+    roles.leave_out(dict.fromkeys(copies, "it repeats the labels"))
+
+
+def refuse_sorted(source: str, roles: Roles, labels: Labels, choices: Choices) -> None:
+    """Stop at a strictly sorted column beside classes in solid blocks: it is a clock, or a perfect measurement."""
+    classes = labels.values[labels.known]
+    smaller = np.bincount(classes, minlength=2).min()
+    if smaller < _FEWEST_IN_A_BLOCK or np.count_nonzero(np.diff(classes)) > 2:
+        return
+    for name, column in roles.features.items():
+        if column.dtype != np.float64 or choices.insist_on(name):
             continue
         values = column.to_numpy()
         values = values[np.isfinite(values)]
-        rising, falling = values[1:] > values[:-1], values[1:] < values[:-1]
-        one_way = rising.any() != falling.any()
-        if one_way and (rising | falling).sum() + 1 >= _FEWEST_ROWS and (blocks or _is_clock(values)):
-            found.append(name)
-    return found
+        if len(values) >= max(_FEWEST_ROWS, len(column) / 2) and _is_strictly_sorted(values):
+            raise InputError(
+                f"{source}: column {name!r} is strictly sorted and the classes lie in solid blocks, so it gives the "
+                f"labels away. If it is a clock or a counter, leave it out with {option('ignore', name)}. "
+                f"If it is a measurement, say {option('keep', name)}."
+            )
 
 
-def _is_clock(values: np.ndarray) -> bool:
-    """Say whether sorted values are time stamps, or advance evenly with the rows."""
-    if values.min() >= max(_SMALLEST_STAMP, np.ptp(values)):
-        return True
-    steps = np.diff(np.unique(values))
-    even = np.isclose(steps, np.median(steps), rtol=0.01, atol=0).mean() > 0.5
-    return bool(even and np.ptp(values) > 1 and abs(np.corrcoef(values, np.arange(len(values)))[0, 1]) > 0.99)
+def _has_id_name(name: str) -> bool:
+    return is_id(name) or is_saved_index(name)
+
+
+def _no_measurement(name: str, values: np.ndarray, scores: bool) -> str:
+    """Say why a typed column cannot be a measurement; empty if it can."""
+    if is_saved_index(name):
+        return _INDEX
+    is_text = values.dtype != np.float64
+    if not is_text and (values[:100] != np.rint(values[:100]))[~np.isnan(values[:100])].any():
+        return ""  # real-valued, which settles most columns at once
+    filled = values[values != ""] if is_text else values[~np.isnan(values)]
+    if not len(filled):
+        return EMPTY
+    if not is_text and not (np.isfinite(filled).all() and (filled == np.rint(filled)).all()):
+        return ""
+    if is_id(name) and len(pd.unique(filled)) >= min(_FEWEST_IDS, len(filled) // 2 + 1):
+        return _ID
+    if is_text:
+        return _FREE_TEXT if len(filled) >= _FEWEST_ROWS and 2 * len(pd.unique(filled)) > len(filled) else ""
+    if _TIME_NAME.search(name) and filled.min() >= max(_SMALLEST_STAMP, np.ptp(filled)):
+        return _TIME
+    return _COUNTER if _counts_rows(filled) and not (scores and "rank" in key(name)) else ""
+
+
+def _counts_rows(values: np.ndarray) -> bool:
+    """Say whether whole numbers all but never repeat, and are mostly one apart. Their order does not matter."""
+    most_repeats = len(values) // _ROWS_PER_REPEAT
+    if len(values) < _FEWEST_ROWS or np.ptp(values) < len(values) - 1 - most_repeats:
+        return False
+    steps = np.diff(np.sort(values))
+    return np.count_nonzero(steps == 0) <= most_repeats and 2 * np.count_nonzero(steps == 1) > len(steps)
+
+
+def _ranks(features: pd.DataFrame, counters: list[str]) -> list[str]:
+    """Return the counters that are measurements after all: several in differing orders, or all that the table has."""
+    shuffled = [name for name in counters if not _is_mostly_in_order(features[name].to_numpy())]
+    if len(counters) == features.shape[1]:
+        return counters
+    orders = {np.argsort(features[name].to_numpy(), kind="stable").tobytes() for name in shuffled}
+    return shuffled if len(orders) > 1 else []
+
+
+def _is_mostly_in_order(values: np.ndarray) -> bool:
+    return 2 * np.count_nonzero(np.abs(np.diff(values)) == 1) > len(values)
+
+
+def _is_strictly_sorted(values: np.ndarray) -> bool:
+    return bool((values[1:] > values[:-1]).all() or (values[1:] < values[:-1]).all())
+
+
+def _may_identify(column: pd.Series) -> bool:
+    return bool(column.str.len().between(1, _LONGEST_ID).all())
+
+
+def _for_judging(features: pd.DataFrame) -> Iterator[tuple[str, np.ndarray | leaks.Categories]]:
+    for name, column in features.items():
+        if column.dtype == np.float64:
+            yield name, column.to_numpy()
+        else:
+            codes = pd.factorize(column.where(column != ""))[0] + 1
+            yield name, leaks.Categories(codes, ~column.isin(_NO).to_numpy())

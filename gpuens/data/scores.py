@@ -1,6 +1,7 @@
 """Score matrices in files: our own .npz, and tables of scores from other tools."""
 
 import json
+import math
 import os
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -9,75 +10,88 @@ from typing import Any
 
 import numpy as np
 
-from gpuens.data import formats
+from gpuens.data import formats, leaks
 from gpuens.data.formats.arrays import Arrays, is_score_matrix, open_arrays
-from gpuens.data.labels import AnomalyLabel, LabelRule, read_labels
+from gpuens.data.labels import LabelOptions, LabelRule, LabelValues, read_labels
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import LABEL_NAMES, Names, find_column, key, listing, named_columns
 from gpuens.data.origin import Form, Origin
 from gpuens.errors import InputError
 from gpuens.files import PathLike, atomic_output
-from gpuens.notices import log
+from gpuens.notices import log, option
 
 FORMAT_VERSION = 2
 
 _POSITIONS = ("test_rows", "reference_rows")  # the parts of an Origin that are saved as arrays
+_HIGHEST_DOUBTED_AUC = 0.4
+_STANDARD_ERRORS = 2.5  # how far under 0.5 an AUC must lie before its direction is in doubt
 
 
 def load_scores(
-    path: PathLike,
+    path: Any,
     *,
-    reference: PathLike | None = None,
+    reference: Any = None,
     label: str | None = None,
-    anomaly_label: AnomalyLabel = None,
+    anomaly_label: LabelValues = None,
+    normal_label: LabelValues = None,
     invert: Names = (),
     ignore: Names = (),
     keep: Names = (),
     sheet: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    skip_rows: int | None = None,
 ) -> ScoreMatrix:
     """Read a score matrix. Detectors that cannot be used are named, with the reason, in its `left_out`.
 
     Parameters
     ----------
-    path : path or DataFrame
+    path : path, DataFrame or Table
         An .npz, .mat or HDF5 file with the arrays ``scores`` and ``labels`` (and optionally ``reference``,
         ``names`` and ``seconds``), or any table with a column per detector and a label column.
     reference : path or DataFrame, optional
         The same detectors' scores on held-back normal rows; columns are matched by name.
     invert : str or list of str
         Detectors whose lower scores are the more anomalous. They are negated.
-    label, anomaly_label, ignore, keep, sheet
+    label, anomaly_label, normal_label, ignore, keep, sheet, separator, decimal, skip_rows
         As in `gpuens.read_table`.
     """
-    is_file = not hasattr(path, "columns")
+    is_file = not (hasattr(path, "columns") or hasattr(path, "features"))
     if is_file and not isinstance(path, str | os.PathLike):
         raise InputError(
             f"load_scores reads a path or a DataFrame, not {type(path).__name__}. "
             "For arrays, use gpuens.ScoreMatrix(scores, labels)."
         )
     source, name = (str(path), formats.stem(Path(path))) if is_file else ("scores", "scores")
+    values = LabelOptions(anomaly_label, normal_label)
+    shared: dict[str, Any] = {"anomaly_label": anomaly_label, "normal_label": normal_label}
+    shared |= {"separator": separator, "decimal": decimal}
     parts = None
     if is_file and formats.holds_arrays(Path(path)):
         with open_arrays(Path(path), sheet) as arrays:
-            parts = _from_arrays(source, arrays, label, anomaly_label)
+            parts = _from_arrays(source, arrays, label, values)
     if parts is None:
         parts = _from_table(
-            path, name=name, label=label, anomaly_label=anomaly_label, ignore=ignore, keep=keep, sheet=sheet
+            path, name=name, label=label, ignore=ignore, keep=keep, sheet=sheet, skip_rows=skip_rows, **shared
         )
-    elif ignored := named_columns(source, parts["names"], ignore):
-        kept = [at for at, detector in enumerate(parts["names"]) if detector not in ignored]
-        parts |= {part: parts[part][..., kept] for part in ("scores", "reference", "seconds") if part in parts}
-        parts["names"] = [parts["names"][at] for at in kept]
-    rule = parts.pop("rule", None)
+    else:
+        parts["name"], kept = name, named_columns(source, parts["names"], keep)
+        _drop(parts, named_columns(source, parts["names"], ignore))
+        if not parts["own"]:
+            _drop_disguises(source, parts, kept)
+    rule, own = parts.pop("rule", None), parts.pop("own", False)
     if reference is not None:
-        held = _reference(reference, parts["names"], rule, anomaly_label)
+        held = _reference(reference, parts["names"], rule, shared)
         parts["reference"] = np.where(np.isin(parts["names"], parts.get("negated", [])), -held, held)
     if inverted := named_columns(source, parts["names"], invert):
         signs = np.where(np.isin(parts["names"], inverted), -1.0, 1.0)
         parts |= {part: parts[part] * signs for part in ("scores", "reference") if part in parts}
         parts["negated"] = list(set(parts.get("negated", ())).symmetric_difference(inverted))
         log.info(f"{source}: negated {listing(inverted)}, so that higher is more anomalous.")
-    return ScoreMatrix(**parts, name=name)
+    matrix = ScoreMatrix(**parts)
+    if not own:
+        _doubt_directions(source, matrix)
+    return matrix
 
 
 def save_scores(matrix: ScoreMatrix, path: PathLike, overwrite: bool = False) -> None:
@@ -149,7 +163,7 @@ def _is_study(file: Path) -> bool:
         return False
 
 
-def _from_arrays(source: str, arrays: Arrays, label: str | None, anomaly_label: AnomalyLabel) -> dict[str, Any] | None:
+def _from_arrays(source: str, arrays: Arrays, label: str | None, values: LabelOptions) -> dict[str, Any] | None:
     """Return ScoreMatrix's arguments, or None if the file holds a table instead."""
     load = {key(name): loader for name, loader in arrays.items()}
     if "formatversion" in load and (version := int(load["formatversion"]().item())) > FORMAT_VERSION:
@@ -173,10 +187,11 @@ def _from_arrays(source: str, arrays: Arrays, label: str | None, anomaly_label: 
             f"but scores has shape {scores.shape} and {column} has shape {labels.shape}."
         )
     labels = labels.ravel()
-    if anomaly_label not in (None, ()) or column != "labels" or set(np.unique(labels).tolist()) != {0, 1}:
-        labels, parts["rule"] = read_labels(source, column, labels, range(1, len(labels) + 1), anomaly_label)
+    said = any(given is not None and np.size(given) for given in (values.anomalous, values.normal))
+    if said or column != "labels" or set(np.unique(labels).tolist()) != {0, 1}:
+        labels, _, parts["rule"] = read_labels(source, column, labels, range(1, len(labels) + 1), values)
     names = load["names"]().astype(str).ravel() if "names" in load else [f"d{j}" for j in range(scores.shape[1])]
-    parts |= {"labels": labels, "names": [name.strip() for name in names]}
+    parts |= {"labels": labels, "names": [name.strip() for name in names], "own": "formatversion" in load}
     if "seconds" in parts:
         parts["seconds"] = parts["seconds"].ravel()
     for part in parts.keys() & {"names", "reference", "seconds"}:
@@ -201,18 +216,53 @@ def _from_table(data: Any, **options: Any) -> dict[str, Any]:
     table = read_table(data, scores=True, **options)
     left_out = dict.fromkeys(table.text_columns, "it holds text, not scores")
     scores = table.features.drop(columns=list(left_out))
-    parts = {"scores": scores.to_numpy(), "labels": table.labels, "names": list(scores.columns)}
-    return parts | {"left_out": left_out, "rule": table.rule, "layouts": table.layouts}
+    parts = {"name": table.name, "scores": scores.to_numpy(), "labels": table.labels, "names": list(scores.columns)}
+    return parts | {"left_out": left_out, "rule": table.rule, "layouts": table.layouts, "notes": table.notes}
 
 
-def _reference(data: Any, names: list[str], rule: LabelRule | None, anomaly_label: AnomalyLabel) -> np.ndarray:
+def _drop(parts: dict[str, Any], detectors: Iterable[str]) -> None:
+    if not (kept := ~np.isin(parts["names"], list(detectors))).all():
+        parts |= {part: parts[part][..., kept] for part in ("scores", "reference", "seconds") if part in parts}
+        parts["names"] = np.array(parts["names"])[kept].tolist()
+
+
+def _drop_disguises(source: str, parts: dict[str, Any], kept: list[str]) -> None:
+    """Leave out the columns of another tool's array that are the label in disguise."""
+    columns = zip(parts["names"], np.asarray(parts["scores"], np.float64).T, strict=True)
+    verdict = leaks.judge(columns, parts["labels"], len(parts["names"]))
+    dropped = {name: reason for name, reason in verdict.disguises.items() if name not in kept}
+    if dropped and len(dropped) == len(parts["names"]):
+        raise InputError(f"{source} has no columns to use besides the labels. Use one anyway with {option('keep')}.")
+    _drop(parts, dropped)
+    parts["left_out"] = parts.get("left_out", {}) | dropped
+    parts["notes"] = leaks.notes(dropped, [name for name in verdict.disguises if name in kept] + verdict.near_perfect)
+    for name, reason in dropped.items():
+        log.warning(f"{source}: left out {name!r}: {reason}. Use it anyway with {option('keep', name)}.")
+
+
+def _doubt_directions(source: str, matrix: ScoreMatrix) -> None:
+    """Name the detectors that are clearly worse than chance. They are never turned round unasked."""
+    anomalous = matrix.labels == 1
+    anomalies, normals = int(anomalous.sum()), int((~anomalous).sum())
+    standard_error = math.sqrt((anomalies + normals + 1) / (12 * anomalies * normals))
+    limit = min(_HIGHEST_DOUBTED_AUC, 0.5 - _STANDARD_ERRORS * standard_error)
+    aucs = [leaks.auc(column[anomalous], column[~anomalous]) for column in matrix.scores.T]
+    if wrong := {name: auc for name, auc in zip(matrix.names, aucs, strict=True) if auc < limit}:
+        named = listing(f"{name!r} (AUC {auc:.2f})" for name, auc in wrong.items())
+        log.warning(
+            f"{source}: anomalies get the lower scores from {named}. "
+            f"If lower means more anomalous there, say {option('invert', ','.join(wrong))}."
+        )
+
+
+def _reference(data: Any, names: list[str], rule: LabelRule | None, options: dict[str, Any]) -> np.ndarray:
     """Return the named columns of the rows that are not labelled as anomalies."""
     import pandas as pd
 
     from gpuens.data.table import Table, read_table
 
     like = Table("scores", pd.DataFrame(columns=names, dtype=np.float64), np.zeros(0, np.uint8), rule)
-    table = read_table(data, like=like, labelled=False, scores=True, anomaly_label=anomaly_label)
+    table = read_table(data, like=like, labelled=False, scores=True, **options)
     if anomalies := table.labels.sum():
         log.warning(f"{table.name}: its {anomalies:,} anomalies are left out of the reference.")
     return table.features.to_numpy()[table.labels == 0]

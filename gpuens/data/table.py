@@ -1,8 +1,6 @@
 """The one reader: a file, an array or a DataFrame in, typed features and 0/1 labels out."""
 
-from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +8,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gpuens.data import cells, formats, roles
-from gpuens.data.labels import AnomalyLabel, LabelRule, read_labels
-from gpuens.data.names import LABEL_NAMES, Names, default_names, find_column, key, listing, match_columns, named_columns
+from gpuens.data import cells, formats, leaks, roles
+from gpuens.data.extremes import FARTHEST, extreme
+from gpuens.data.formats import FileOptions
+from gpuens.data.frames import is_file, matched, nameless, whole_frame, with_layout
+from gpuens.data.label_column import any_labels, find_label_column, label_values, possible_labels, refuse_totals
+from gpuens.data.labels import LabelOptions, LabelRule, Labels, LabelValues, read_labels, usual_labels
+from gpuens.data.names import Names, find_column, is_id, key, listing, named_columns
+from gpuens.data.preparation import MOST_CATEGORIES
+from gpuens.data.roles import Choices, Roles
 from gpuens.errors import InputError
-from gpuens.notices import log
+from gpuens.notices import log, option
 
-_LARGEST_VALUE = 1e150  # its square still fits a float64
-
-
-class ColumnError(InputError):
-    """A table lacks the columns that were asked for."""
+_LABELS = "it holds labels"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +32,24 @@ class Table:
     name : str
         The data set's name.
     features : DataFrame
-        Each column is float64 (NaN where missing) or text ("" where missing). The index is the file's row number.
+        Each column is float64 (NaN where missing, and perhaps infinite) or text ("" where missing). The index is
+        the file's row number.
     labels : uint8 ndarray
         1 for anomalies, 0 otherwise; all 0 when `rule` is None.
     rule : LabelRule or None
         Where the labels came from; None if there were none.
     layouts : list of list of str
-        If the columns had no names: those that they were given, with and without the label column.
+        The names to give to new columns that come without names, for each width they may have.
+    left_out : dict of str to str
+        The columns that the reader's rules left out, with the reason.
+    notes : tuple of str
+        Sentences for the results: what was left out, and which columns separate the classes by themselves.
+    ids, times : DataFrame
+        The id and date columns, with the index of `features` and their values as they were written.
+    group, time : str or None
+        The column of `ids`, and of `times`, that the caller named.
+    known : bool ndarray
+        False for the rows whose label was blank, which ``partial=True`` allows. Their `labels` are 0.
     """
 
     name: str
@@ -46,6 +57,21 @@ class Table:
     labels: np.ndarray
     rule: LabelRule | None
     layouts: list[list[str]] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    ids: pd.DataFrame = field(default_factory=pd.DataFrame)
+    times: pd.DataFrame = field(default_factory=pd.DataFrame)
+    group: str | None = None
+    time: str | None = None
+    known: np.ndarray = field(default_factory=lambda: np.ones(0, bool))
+
+    def __post_init__(self) -> None:
+        """Fit the parts that were not given to the number of rows."""
+        for part in ("ids", "times"):
+            if not getattr(self, part).shape[1]:
+                object.__setattr__(self, part, pd.DataFrame(index=self.features.index))
+        if not len(self.known):
+            object.__setattr__(self, "known", np.ones(len(self), bool))
 
     def __len__(self) -> int:
         return len(self.features)
@@ -57,7 +83,9 @@ class Table:
 
     def take(self, rows: ArrayLike) -> "Table":
         """Return the table of some rows, given as positions or as a boolean mask."""
-        return replace(self, features=self.features.iloc[np.asarray(rows)], labels=self.labels[np.asarray(rows)])
+        rows = np.asarray(rows)
+        features, ids, times = (frame.iloc[rows] for frame in (self.features, self.ids, self.times))
+        return replace(self, features=features, ids=ids, times=times, labels=self.labels[rows], known=self.known[rows])
 
 
 def read_table(
@@ -65,13 +93,20 @@ def read_table(
     y: ArrayLike | None = None,
     *,
     label: str | None = None,
-    anomaly_label: AnomalyLabel = None,
+    anomaly_label: LabelValues = None,
+    normal_label: LabelValues = None,
     ignore: Names = (),
     keep: Names = (),
     categorical: Names = (),
+    group: str | None = None,
+    time: str | None = None,
     sheet: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    skip_rows: int | None = None,
     name: str | None = None,
     labelled: bool = True,
+    partial: bool = False,
     like: Table | None = None,
     scores: bool = False,
 ) -> Table:
@@ -80,21 +115,31 @@ def read_table(
     Parameters
     ----------
     data : path, DataFrame, array of shape (n_rows, n_features), or Table
-        A Table is returned as it is.
+        A polars or Arrow table counts as a DataFrame. A Table is returned as it is.
     y : array of shape (n_rows,) or (n_rows, 1), optional
         The labels, if they are not a column of `data`.
     label : str, optional
         The label column; by default it is found by its usual names.
-    anomaly_label : value or list of values, optional
-        What marks an anomaly, where the usual spellings do not tell.
+    anomaly_label, normal_label : value or list of values, optional
+        What marks an anomaly, or a normal row, where the usual spellings do not tell. One of the two is enough.
     ignore, keep, categorical : str or list of str
-        Columns to leave out; to use although they look like ids; to treat as categories although they hold numbers.
+        Columns to leave out; to use although the rules would not; to treat as categories although they hold numbers.
+    group, time : str, optional
+        A column to set aside as the rows' id, or as their time.
     sheet : str, optional
         The worksheet, or the HDF5 group.
+    separator : str, optional
+        What stands between a text file's cells: one character, "tab" or "space".
+    decimal : {".", ","}, optional
+        A text file's decimal mark. Naming it allows thousands separators.
+    skip_rows : int, optional
+        How many lines at the top of a text file or worksheet to pass over.
     name : str, optional
         The data set's name; by default the file's.
     labelled : bool
         False accepts a table without labels, or with one class.
+    partial : bool
+        A blank label means unknown, and is no error.
     like : Table, optional
         A companion table, whose feature columns and label values this one shares. Labels are then optional.
     scores : bool
@@ -102,100 +147,163 @@ def read_table(
     """
     if isinstance(data, Table):
         return data
-    is_file = isinstance(data, str | PathLike)
-    name = name or (formats.stem(Path(data)) if is_file else "data")
-    source = str(data) if is_file else name
-    frame = _whole(source, _frames(source, data, sheet))
-    nameless = _nameless(frame)
+    columns = _Columns(data, name, FileOptions(sheet, separator, decimal, skip_rows), ignore, label, group, time)
+    source, frame = columns.source, columns.frame
+    choices = columns.choices(keep, categorical, scores)
 
-    labelling = None
-    if y is not None:
-        labelling = _given_labels(source, y, frame.index)
-    elif column := _label_column(source, frame, label, labelled, like):
+    labelling = None if y is None else _given_labels(source, y, frame.index)
+    if labelling is None and (column := columns.label or _label_column(source, frame, labelled, like, choices)):
         labelling, frame = frame[column], frame.drop(columns=column)
-    labels, rule = np.zeros(len(frame), np.uint8), None
-    values = labels
+    labels = _no_labels(len(frame))
     if labelling is not None:
-        values = labelling.to_numpy() if labelling.dtype.kind in "biuf" else cells.as_text(labelling)
-        known = None if like is None else like.rule
-        labels, rule = read_labels(source, str(labelling.name), values, frame.index, anomaly_label, known, labelled)
+        options = LabelOptions(anomaly_label, normal_label, like.rule if like else None, labelled, partial)
+        labels = read_labels(source, str(labelling.name), label_values(labelling), frame.index, options)
 
     if like is not None:
-        features = _matched(source, frame, list(like.features.columns), like.text_columns)
-    else:
-        options = (named_columns(source, list(frame.columns), names) for names in (ignore, keep, categorical))
-        features = _features(source, frame, labels, values, scores, *options)
-    layouts = [nameless, [column for column in nameless if column in frame]] if set(features) <= set(nameless) else []
-    table = Table(name, features, labels, rule, layouts)
-    if not scores:
-        _check_finite(source, features)
-        _say_how_prepared(source, table)
-    return table
+        wanted = list(like.features.columns)
+        cut = matched(source, with_layout(source, frame, wanted, ()), wanted)
+        features, unreadable = cells.typed(cut, like.text_columns)
+        cells.refuse_unreadable(source, cut, unreadable, fitting=False)
+        return columns.table(Roles(features, {}), labels, scores)
+    other_labels = any_labels(frame) if labelling is None or y is not None else possible_labels(frame)
+    found = _without_label_columns(source, frame, other_labels + ([columns.label] if y is not None else []), choices)
+    if labelling is not None:
+        roles.leave_out_disguises(found, labels, choices)
+        if labels.rule and len(labels.rule.anomalous + labels.rule.normal) > 2:
+            roles.leave_out_copies(found, label_values(labelling), choices)
+        if not scores:
+            roles.refuse_sorted(source, found, labels, choices)
+    return columns.table(found, labels, scores)
 
 
-def read_chunks(
+def read_features(
     data: Any,
-    columns: Sequence[str],
-    text_columns: Collection[str] = (),
-    layouts: Sequence[list[str]] = (),
+    y: ArrayLike | None = None,
     *,
-    sheet: str | None = None,
-) -> Iterator[pd.DataFrame]:
-    """Yield the named columns of a file, DataFrame or array, in row order, typed like `Table.features`.
+    label: str | None = None,
+    ignore: Names = (),
+    keep: Names = (),
+    categorical: Names = (),
+    group: str | None = None,
+    time: str | None = None,
+    name: str | None = None,
+    **file_options: Any,
+) -> Table:
+    """Read a table by `read_table`'s rules, for a fit that uses no labels. The result has none.
 
-    Other columns are ignored. CSV and Parquet files are read in bounded memory. Columns without names, such
-    as an array's, take the names of the first of `layouts` that is as wide; by default, of `columns`.
+    Label columns are never features, and their values are never an error. `y` may be anything: columns that repeat it
+    are left out, and that is all. The first of the `layouts` names every column of the input.
     """
-    is_file = isinstance(data, str | PathLike)
-    source = str(data) if is_file else "data"
-    empty = True
-    for frame in _frames(source, data, sheet, empty_rows=True):
-        step = max(1, formats.CHUNK_CELLS // frame.shape[1])
-        for start in range(0, len(frame), step):
-            empty = False
-            chunk = _matched(source, frame.iloc[start : start + step], columns, text_columns, layouts)
-            _check_finite(source, chunk)
-            yield chunk
-    if empty:
-        raise InputError(f"{source} holds no rows.")
+    if isinstance(data, Table):
+        return data
+    columns = _Columns(data, name, FileOptions(**file_options), ignore, label, group, time)
+    frame, choices = columns.frame, columns.choices(keep, categorical, scores=False)
+    label_columns = [columns.label] if columns.label else any_labels(frame)
+    found = _without_label_columns(columns.source, frame, [*label_columns, *any_labels(frame)], choices)
+
+    labellings = [frame[column] for column in label_columns if not choices.insist_on(column)]
+    if y is not None and np.shape(given := np.asarray(y)) in ((len(frame),), (len(frame), 1)):
+        labellings.append(pd.Series(given.ravel(), name="y"))
+    for labelling in labellings:
+        values = label_values(labelling)
+        roles.leave_out_copies(found, values, choices)
+        if labels := usual_labels(str(labelling.name), values):
+            roles.leave_out_disguises(found, labels, choices)
+    found.near_perfect = []  # no result depends on the labels
+    table = columns.table(found, _no_labels(len(frame)), scores=False)
+    layouts = [columns.given, *table.layouts, list(table.features.columns)]
+    return replace(table, layouts=[layout for at, layout in enumerate(layouts) if layout not in layouts[:at]])
 
 
-def _frames(source: str, data: Any, sheet: str | None, empty_rows: bool = False) -> Iterator[pd.DataFrame]:
-    if isinstance(data, str | PathLike):
-        for frame in formats.read_frames(Path(data), sheet, empty_rows):
-            yield cells.named(source, frame)
-        return
-    if not isinstance(data, pd.DataFrame):
-        try:
-            values = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
-        except ValueError as error:
-            raise InputError(f"{source} must be rows × features ({error}).") from None
-        if values.ndim != 2:
-            raise InputError(f"{source} must be rows × features, but its shape is {values.shape}.")
-        data = pd.DataFrame(values, columns=list(getattr(data, "columns", default_names(values.shape[1]))), copy=False)
-    yield cells.named(source, data.set_axis(pd.RangeIndex(1, len(data) + 1)))
+class _Columns:
+    """A whole input as raw columns. `frame` lacks those to ignore, and those named as the group and the time."""
+
+    def __init__(
+        self,
+        data: Any,
+        name: str | None,
+        options: FileOptions,
+        ignore: Names,
+        label: str | None,
+        group: str | None,
+        time: str | None,
+    ) -> None:
+        self.name = name or (formats.stem(Path(data)) if is_file(data) else "data")
+        self.source = source = str(data) if is_file(data) else self.name
+        aside = {key(column) for column in (group, time) if column is not None}
+        options = replace(options, verbatim=lambda column: is_id(column) or key(column) in aside)
+        whole = whole_frame(data, options, self.name)
+        refuse_totals(source, whole)
+        self.given, self.nameless = list(whole.columns), nameless(whole)
+        self.index = _index_levels(data, whole, aside)
+        self.whole = pd.concat([whole, self.index], axis=1) if self.index.shape[1] else whole
+        self.label, self.group, self.time = (
+            None if column is None else find_column(source, list(self.whole.columns), str(column))
+            for column in (label, group, time)
+        )
+        dropped = {*named_columns(source, self.given, ignore), self.group, self.time} - {self.label}
+        self.frame = whole.drop(columns=[column for column in self.given if column in dropped])
+
+    def choices(self, keep: Names, categorical: Names, scores: bool) -> Choices:
+        kept, codes = (named_columns(self.source, self.given, names) for names in (keep, categorical))
+        return Choices(kept, codes, scores)
+
+    def table(self, found: Roles, labels: Labels, scores: bool) -> Table:
+        """Put the result together, and tell the user about it."""
+        features, left_out = found.features, dict(found.left_out)
+        for column, reason in ((self.group, "it groups the rows"), (self.time, "it is the rows' time")):
+            if column:
+                left_out[column] = reason
+        _say_left_out(self.source, found)
+        if not features.shape[1]:
+            raise InputError(f"{self.source} has no columns to use besides labels and ids.")
+        if not scores:
+            _say_how_prepared(self.source, features)
+
+        dated = [column for column in self.index if self.index[column].dtype.kind == "M"]
+        ids = [self.group, *found.ids, *(column for column in self.index if is_id(column))]
+        times = [self.time, *found.times, *dated]
+        ids_frame, times_frame = (self.whole[list(dict.fromkeys(filter(None, names)))] for names in (ids, times))
+        label = labels.rule.column if labels.rule else None
+        layouts = [self.nameless, [column for column in self.nameless if column != label]]
+        return Table(
+            self.name,
+            features,
+            labels.values,
+            labels.rule,
+            layouts if set(features) <= set(self.nameless) else [],
+            left_out,
+            leaks.notes(left_out, found.near_perfect),
+            ids_frame,
+            times_frame,
+            self.group,
+            self.time,
+            labels.known,
+        )
 
 
-def _whole(source: str, frames: Iterator[pd.DataFrame]) -> pd.DataFrame:
-    parts, size = [], 0
-    for frame in frames:
-        parts.append(frame)
-        formats.check_size(source, size := size + frame.size)
-    if not size:
-        raise InputError(f"{source} holds no rows.")
-    return pd.concat(parts) if len(parts) > 1 else parts[0]
+def _index_levels(data: Any, whole: pd.DataFrame, wanted: set[str]) -> pd.DataFrame:
+    """Return the levels of a DataFrame's index that are dates or ids. They are kept aside, and are never features."""
+    levels = {}
+    for at in range(data.index.nlevels if isinstance(data, pd.DataFrame) else 0):
+        level = data.index.get_level_values(at)
+        dated = isinstance(level, pd.DatetimeIndex)
+        name = str(level.name or ("time" if dated else ""))
+        if name not in whole and (dated or is_id(name) or key(name) in wanted):
+            levels[name] = level
+    return pd.DataFrame(levels, whole.index)
 
 
-def _label_column(
-    source: str, frame: pd.DataFrame, label: str | None, labelled: bool, like: Table | None
-) -> str | None:
-    if label is not None:
-        return find_column(source, list(frame.columns), str(label))
+def _no_labels(rows: int) -> Labels:
+    return Labels(np.zeros(rows, np.uint8), np.ones(rows, bool), None)
+
+
+def _label_column(source: str, frame: pd.DataFrame, labelled: bool, like: Table | None, choices: Choices) -> str | None:
     if like is None:
-        return roles.label_column(source, frame, labelled)
+        return find_label_column(source, frame.drop(columns=choices.keep, errors="ignore"), labelled)
     others = frame.drop(columns=like.features.columns, errors="ignore")
     same = [column for column in others.columns if like.rule and key(column) == key(like.rule.column)]
-    return same[0] if same else roles.label_column(source, others, required=False)
+    return same[0] if same else find_label_column(source, others, required=False)
 
 
 def _given_labels(source: str, y: ArrayLike, rows: pd.Index) -> pd.Series:
@@ -205,85 +313,37 @@ def _given_labels(source: str, y: ArrayLike, rows: pd.Index) -> pd.Series:
     return pd.Series(values.ravel(), rows, name="y")
 
 
-def _features(
-    source: str,
-    frame: pd.DataFrame,
-    labels: np.ndarray,
-    label_values: np.ndarray,
-    scores: bool,
-    ignore: list[str],
-    keep: list[str],
-    categorical: list[str],
-) -> pd.DataFrame:
-    """Type the columns, and leave out those that are no measurements."""
-    frame = frame.drop(columns=ignore)
-    unsure = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf" and name not in categorical]
-    times = [name for name in unsure if cells.is_time(frame[name])]
-    ids = [name for name in unsure if roles.is_id(name) and name not in keep]  # may mix numbers and words
-    text = {*times, *ids, *categorical}
-    features = cells.typed(source, frame, text | {name for name in set(unsure) - text if cells.is_text(frame[name])})
-    left_out = (
-        dict.fromkeys(roles.following_the_rows(features, labels, scores), "it follows the row order, as the labels do")
-        | roles.giveaways(features)
-        | dict.fromkeys(roles.copies(features, labels) + roles.copies(features, label_values), "the same as the labels")
-        | dict.fromkeys(times, "a date or time")
-    )
-    left_out = {name: reason for name, reason in left_out.items() if name not in keep + categorical}
-    for reason in dict.fromkeys(left_out.values()):
-        names = listing(repr(name) for name in left_out if left_out[name] == reason)
-        log.warning(f"{source}: left out {names}: {reason}." + " Use it anyway with --keep." * (reason != "empty"))
-    if len(left_out) == features.shape[1]:
-        raise InputError(f"{source} has no columns to use besides labels and ids.")
-    return features.drop(columns=list(left_out))
+def _without_label_columns(source: str, frame: pd.DataFrame, names: list[Any], choices: Choices) -> Roles:
+    dropped = [name for name in frame.columns if name in names and not choices.insist_on(name)]
+    found = roles.measurements(source, frame.drop(columns=dropped) if dropped else frame, choices)
+    found.left_out |= dict.fromkeys(dropped, _LABELS)
+    return found
 
 
-def _nameless(frame: pd.DataFrame) -> list[str]:
-    """Return the invented names of a table without a header. A file of arrays may add a named vector of labels."""
-    names = [name for name in frame.columns if key(name) not in LABEL_NAMES]
-    return names if names == default_names(len(names)) else []
+def _say_left_out(source: str, found: Roles) -> None:
+    for reason in dict.fromkeys(found.left_out.values()):
+        names = [name for name, why in found.left_out.items() if why == reason]
+        way_back = "" if reason == roles.EMPTY else f" To use one anyway, say {option('keep', names[0])}."
+        log.warning(f"{source}: left out {listing(map(repr, names))}: {reason}.{way_back}")
+    for note in leaks.notes({}, found.near_perfect):
+        log.warning(f"{source}: {note}")
 
 
-def _matched(
-    source: str, frame: pd.DataFrame, columns: Sequence[str], text: Collection[str], layouts: Sequence[list[str]] = ()
-) -> pd.DataFrame:
-    if not layouts and list(columns) == default_names(len(columns)):
-        layouts = [list(columns)]
-    given = _nameless(frame)
-    if given and layouts:
-        fitting = [layout for layout in layouts if len(layout) == len(given)]
-        had_names = layouts[0] != default_names(len(layouts[0]))
-        if not fitting and not (had_names and set(columns) <= set(frame.columns)):
-            widths = " or ".join(map(str, dict.fromkeys(map(len, layouts))))
-            raise ColumnError(
-                f"{source} has {len(given):,} columns without names. They go by position, so there must be {widths}."
-            )
-        if fitting and set(fitting[0]) != set(given):
-            frame = frame[given].set_axis(fitting[0], axis=1)
-    elif given == list(frame.columns) and len(given) == len(columns) and set(given) != set(columns):
-        frame = frame.set_axis(list(columns), axis=1)
-    try:
-        frame = frame[match_columns(source, list(frame.columns), columns)]
-    except InputError as error:
-        raise ColumnError(str(error)) from None
-    return cells.typed(source, frame.set_axis(list(columns), axis=1), text)
-
-
-def _check_finite(source: str, features: pd.DataFrame) -> None:
+def _say_how_prepared(source: str, features: pd.DataFrame) -> None:
     numbers = features.select_dtypes(np.float64)
-    values = numbers.to_numpy()
-    if (huge := (values >= _LARGEST_VALUE) | (values <= -_LARGEST_VALUE)).any():
-        row, column = np.unravel_index(huge.argmax(), huge.shape)
-        raise InputError(
-            f"{source}, row {numbers.index[row]}, column {numbers.columns[column]!r}: {values[row, column]:g} is "
-            "infinite or too large (the limit is 1e150). Correct it, or empty the cell."
-        )
-
-
-def _say_how_prepared(source: str, table: Table) -> None:
-    if text := table.text_columns:
+    if text := [name for name in features.columns if name not in numbers]:
         log.info(f"{source}: text in {listing(map(repr, text))} becomes one 0/1 feature per category.")
-    if (gaps := table.features.isna().sum()).any():
-        log.warning(
-            f"{source}: the training median stands in for missing values in "
-            f"{listing(f'{name!r} ({count:,})' for name, count in gaps[gaps > 0].items())}."
-        )
+    if crowded := [name for name in text if features[name].nunique() > MOST_CATEGORIES]:
+        log.warning(f"{source}: only the {MOST_CATEGORIES} commonest values get one in {listing(map(repr, crowded))}.")
+    values = numbers.to_numpy()
+    sizes = np.maximum(values.max(axis=0), -values.min(axis=0))  # NaN where a column has gaps
+    gaps, extremes = {}, {}
+    for at in np.flatnonzero(~(sizes < FARTHEST)):
+        gaps[numbers.columns[at]] = np.isnan(values[:, at]).sum()
+        extremes[numbers.columns[at]] = extreme(values[:, at]).sum()
+    for counts, what in (
+        (gaps, "the training median stands in for missing values"),
+        (extremes, "infinite or absurd values count as extreme"),
+    ):
+        if any(counts.values()):
+            log.warning(f"{source}: {what} in {listing(f'{name!r} ({n:,})' for name, n in counts.items() if n)}.")

@@ -11,11 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuens.combining.combiner import SUPERVISED
 from gpuens.combining.score_arrays import freeze, one_procedure, warn_of_left_out
-from gpuens.data import cells, roles
-from gpuens.data.names import default_names, listing
 from gpuens.data.preparation import Preparation
 from gpuens.data.split import split_table
-from gpuens.data.table import read_chunks, read_table
+from gpuens.data.table import read_features, read_table
 from gpuens.detectors.specs import resolve_detectors
 from gpuens.errors import InputError
 from gpuens.files import PathLike
@@ -23,10 +21,8 @@ from gpuens.model_file import ModelFile
 from gpuens.models.members import Sample, fit_members
 from gpuens.models.model import KIND, Model
 from gpuens.models.prediction import predict
-from gpuens.notices import log
 
 _FEWEST_ROWS = 6  # fewer leave a reference of one row, which has no spread
-_ORDINARY = 1e100
 
 
 class Ensemble(BaseDetector):
@@ -81,13 +77,15 @@ class Ensemble(BaseDetector):
             raise InputError(f"time_budget must be above 0 seconds, not {self.time_budget}.")
         if isinstance(self.contamination, float | int) and not 0 < self.contamination <= 0.5:
             raise InputError(f"contamination must be above 0 and at most 0.5, not {self.contamination}.")
-        features = _features(X)
-        given = list(features.columns)
+        if len(shape := np.shape(X)) != 2 or shape[0] < _FEWEST_ROWS or not shape[1]:
+            raise InputError(f"X must be at least {_FEWEST_ROWS} rows × features, but its shape is {shape}.")
+        table = read_features(X, y, name="X")
+        features, given = table.features, table.layouts[0]
         if supervised:
             split = split_table(replace(read_table(features, y, name="X"), layouts=[given]), seed=seed)
             preparation, sample = split.preparation, Sample(split.train, split.reference, split.test, split.labels)
         else:
-            preparation = Preparation.fit(_without_labels(features, y), layouts=[given])
+            preparation = Preparation.fit(features, layouts=[given])
             order = np.random.default_rng(seed).permutation(len(features))
             sample = Sample(*np.split(preparation.transform(features)[order], [4 * len(order) // 5]))
 
@@ -101,7 +99,7 @@ class Ensemble(BaseDetector):
             self.decision_scores_ = np.r_[trained, combiner.reference_scores()][order.argsort()]
         self._set_n_classes(None)._process_decision_scores()
         self.model_ = Model(preparation, combiner, float(self.threshold_), members)
-        self.members_, self.left_out_, self.n_features_in_ = matrix.names, matrix.left_out, features.shape[1]
+        self.members_, self.left_out_, self.n_features_in_ = matrix.names, matrix.left_out, len(given)
         self.__dict__.pop("feature_names_in_", None)
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = X.columns.to_numpy(object)
@@ -115,7 +113,7 @@ class Ensemble(BaseDetector):
         """Return each row's score; higher is more anomalous. A DataFrame's columns are matched by name."""
         model = self._model()
         self._check_width(X)
-        if (rows := _ready_rows(X, model.preparation)) is None:
+        if (rows := model.preparation.transform_plain(X)) is None:
             return predict(model, X)["score"].to_numpy(copy=True)
         return model.combine(model.scores_of_rows(rows))
 
@@ -172,39 +170,3 @@ class Ensemble(BaseDetector):
         if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**32):
             raise InputError(f"random_state must be None or a whole number from 0 to 2**32 - 1, not {seed!r}.")
         return int(seed)
-
-
-def _ready_rows(X: Any, preparation: Preparation) -> np.ndarray | None:
-    """Scale ordinary numbers in the fitted order directly: the reader costs more than a quick detector does."""
-    if isinstance(X, pd.DataFrame):
-        X = X.to_numpy() if X.columns.tolist() == preparation.columns else None
-    elif preparation.layouts and preparation.columns not in preparation.layouts:
-        return None
-    if not (isinstance(X, np.ndarray) and X.dtype.kind in "iuf" and X.size and not preparation.categories):
-        return None
-    if X.shape[1:] != preparation.centre.shape or not -_ORDINARY < float(X.min()) <= float(X.max()) < _ORDINARY:
-        return None
-    rows = np.subtract(np.asarray(X), preparation.centre, order="C", dtype=np.float64)
-    return np.divide(rows, preparation.scale, out=rows)
-
-
-def _without_labels(features: pd.DataFrame, y: ArrayLike | None) -> pd.DataFrame:
-    """Leave out the columns that repeat `y`. Any other `y` is ignored, as in PyOD."""
-    if y is None or len(labels := np.asarray(y).ravel()) != len(features) or 2 * len(pd.unique(labels)) > len(labels):
-        return features
-    if copies := roles.copies(features, labels):
-        log.warning(f"X: left out {listing(map(repr, copies))}: the same as the labels.")
-    if len(copies) == features.shape[1]:
-        raise InputError("X has no columns to use besides the labels.")
-    return features.drop(columns=copies)
-
-
-def _features(X: Any) -> pd.DataFrame:
-    """Type every column as the reader does."""
-    if len(shape := np.shape(X)) != 2 or shape[0] < _FEWEST_ROWS or not shape[1]:
-        raise InputError(f"X must be at least {_FEWEST_ROWS} rows × features, but its shape is {shape}.")
-    names, text = default_names(shape[1]), []
-    if isinstance(X, pd.DataFrame):
-        X = cells.named("X", X)
-        names, text = list(X.columns), [name for name in X.columns if cells.is_text(X[name])]
-    return pd.concat(read_chunks(X, names, text))

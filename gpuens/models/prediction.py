@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from gpuens.combining.combiner import member_shares
+from gpuens.data.chunks import ColumnError, read_chunks
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import listing
-from gpuens.data.table import ColumnError, read_chunks
 from gpuens.errors import InputError
 from gpuens.files import PathLike
 from gpuens.model_file import ModelFile
@@ -116,7 +116,10 @@ def _read(model: Model | _Stack, data: Any, sheet: str | None) -> Iterator[pd.Da
             "The array is taken as the detectors gave it, and negated here. Pass a ScoreMatrix if it already is."
         )
     try:
-        yield from read_chunks(data, preparation.columns, preparation.categories, preparation.layouts, sheet=sheet)
+        chunks = read_chunks(
+            data, preparation.columns, preparation.categories, preparation.layouts, strict=True, sheet=sheet
+        )
+        yield from (chunk.features for chunk in chunks)
     except ColumnError as error:
         raise InputError(f"{error} {need}" if needs_scores else str(error)) from None
 

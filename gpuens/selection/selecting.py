@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from gpuens.combining.score_arrays import warn_of_left_out
+from gpuens.data.formats import FILE_OPTIONS
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import Names, key, listing, named_columns
 from gpuens.data.scores import load_scores
@@ -26,7 +27,7 @@ from gpuens.selection.search import WORK
 
 DEFAULT_DETECTORS = "all,-lmdd,-anogan"
 
-_FOR_SCORE_FILES = ("reference", "label", "anomaly_label", "invert", "ignore", "keep", "sheet")
+_FOR_SCORE_FILES = ("reference", "label", "anomaly_label", "normal_label", "invert", "ignore", "keep", *FILE_OPTIONS)
 _UNSTEADY_IN_PYOD = ("cof", "copod", "ecod", "lmdd", "sod", "vae")
 _DEARER = ("abod", "cof", "kde", "ocsvm", "sod")
 

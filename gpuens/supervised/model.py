@@ -9,8 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gpuens.cores import core_count
+from gpuens.data.chunks import read_chunks
 from gpuens.data.preparation import Preparation
-from gpuens.data.table import Table, read_chunks, read_table
+from gpuens.data.table import Table, read_table
 from gpuens.errors import InputError
 from gpuens.files import PathLike
 from gpuens.model_file import ModelFile
@@ -57,8 +58,10 @@ class StackModel:
     def score(self, data: Any, *, sheet: str | None = None) -> np.ndarray:
         """Return the outlier probability of each row of a file, DataFrame or array. Columns are matched by name."""
         preparation = self.preparation
-        chunks = read_chunks(data, preparation.columns, preparation.categories, preparation.layouts, sheet=sheet)
-        return np.concatenate([self.probabilities(chunk)[KIND] for chunk in chunks])
+        chunks = read_chunks(
+            data, preparation.columns, preparation.categories, preparation.layouts, strict=True, sheet=sheet
+        )
+        return np.concatenate([self.probabilities(chunk.features)[KIND] for chunk in chunks])
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write a model file."""

@@ -11,8 +11,8 @@ import scipy.sparse
 
 from gpuens import InputError, read_table
 from gpuens.data import formats
+from gpuens.data.chunks import read_chunks
 from gpuens.data.formats import delimited
-from gpuens.data.table import read_chunks
 
 X = np.random.default_rng(0).normal(size=(30, 3)) * [1, 1000, 1e-7]
 Y = (np.arange(30) % 5 == 0).astype(np.uint8)
@@ -31,6 +31,10 @@ def titled_workbook(path):
     with pd.ExcelWriter(path) as book:
         FRAME.to_excel(book, startrow=2, startcol=1)
         book.sheets["Sheet1"]["A1"] = "Pump readings"
+
+
+def features_of(*arguments, **options):
+    return (chunk.features for chunk in read_chunks(*arguments, **options))
 
 
 def write(tmp_path, text, name="data.csv"):
@@ -190,7 +194,7 @@ def test_blocks_do_not_change_values_categories_or_row_numbers(tmp_path, monkeyp
     pd.testing.assert_frame_equal(read_table(path, categorical="code").features, whole)
     assert list(whole.index) == list(range(3, 62, 2))
     assert set(whole["code"]) == {"7", "a"}
-    chunks = list(read_chunks(path, list(whole), ["code"]))
+    chunks = list(features_of(path, list(whole), ["code"]))
     assert len(chunks) > 5
     pd.testing.assert_frame_equal(pd.concat(chunks), whole)
 
@@ -198,10 +202,10 @@ def test_blocks_do_not_change_values_categories_or_row_numbers(tmp_path, monkeyp
 def test_chunks_match_columns_by_name(tmp_path, monkeypatch):
     monkeypatch.setattr(formats, "CHUNK_CELLS", 40)
     FRAME[["noise", "label", "flow"]].rename(columns=str.upper).to_parquet(tmp_path / "new.parquet")
-    chunks = list(read_chunks(tmp_path / "new.parquet", ["flow", "noise"]))
+    chunks = list(features_of(tmp_path / "new.parquet", ["flow", "noise"]))
     assert len(chunks) == 3
     np.testing.assert_array_equal(pd.concat(chunks), X[:, [0, 2]])
-    np.testing.assert_array_equal(pd.concat(read_chunks(X, ["flow", "heat", "noise"])), X)
+    np.testing.assert_array_equal(pd.concat(features_of(X, ["flow", "heat", "noise"])), X)
     with pytest.raises(InputError, match="no column 'heat', 'age'"):
         list(read_chunks(tmp_path / "new.parquet", ["flow", "heat", "age"]))
 
@@ -226,7 +230,7 @@ def test_empty_rows_keep_their_place_among_rows_to_predict(tmp_path, monkeypatch
     write(tmp_path, text + ",\n\n", "new.csv")
 
     def read(name):
-        return pd.concat(read_chunks(tmp_path / name, ["flow", "site"], ["site"]), ignore_index=True)
+        return pd.concat(features_of(tmp_path / name, ["flow", "site"], ["site"]), ignore_index=True)
 
     expected = read("new.parquet")
     assert len(expected) == len(frame)

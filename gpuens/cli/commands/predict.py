@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from gpuens.cli import options, reading
+from gpuens.cli import options
 from gpuens.files import atomic_output
 
 _PATH = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -16,7 +16,7 @@ _PATH = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.argument("data", type=_PATH)
 @click.option("-o", "--output", metavar="FILE.csv", type=click.Path(path_type=Path), help="Write here, not to stdout.")
 @click.option("--shares", is_flag=True, help="Add each member's share in raising the row's score.")
-@reading.sheet
+@click.option("--sheet", metavar="NAME", help="The worksheet or HDF5 group to read.")
 @options.overwrite
 @options.quiet
 def predict(model: Path, data: Path, output: Path | None, shares: bool, sheet: str | None, overwrite: bool) -> None:

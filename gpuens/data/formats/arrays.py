@@ -1,5 +1,6 @@
 """Formats that hold named arrays: NumPy, MATLAB and HDF5. Nothing is ever unpickled."""
 
+import math
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuens.data.formats import check_size, reading, suffix
+from gpuens.data.formats import FileOptions, check_size, reading, suffix
 from gpuens.data.names import LABEL_NAMES, default_names, find_column, key
 from gpuens.errors import InputError
+from gpuens.notices import option
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,15 +26,17 @@ _COLUMN_NAMES = ("featurenames", "columns", "names")
 
 @contextmanager
 def open_arrays(path: Path, group: str | None = None) -> Iterator[Arrays]:
-    """Yield a function for each array in the file, which loads it."""
+    """Yield a function for each array in the file, which loads it. The size limit counts all the arrays."""
     with reading(path):
         if suffix(path) == ".npy":
             mapped = np.load(path, mmap_mode="r", allow_pickle=False)
-            check_size(path, mapped.size)
+            check_size(path, _cells(mapped.shape, mapped.dtype))
             yield {"X": lambda: np.array(mapped)}
         elif suffix(path) == ".npz":
             with zipfile.ZipFile(path) as archive:
-                yield {name.removesuffix(".npy"): partial(_npz, path, archive, name) for name in archive.namelist()}
+                members = [name for name in archive.namelist() if name.endswith(".npy")]
+                check_size(path, sum(_cells(*_npz_header(archive, name)) for name in members))
+                yield {name.removesuffix(".npy"): partial(_npz, path, archive, name) for name in members}
         else:
             import h5py
 
@@ -52,11 +56,11 @@ def is_score_matrix(arrays: Arrays) -> bool:
     return len(shape) == 2 and (min(shape) > 1 or "formatversion" in load)  # MATLAB's vectors have two axes
 
 
-def frames(path: Path, sheet: str | None) -> "Iterator[pd.DataFrame]":
+def frames(path: Path, options: FileOptions) -> "Iterator[pd.DataFrame]":
     """Yield one table: the feature matrix, if there is one, and each vector of as many rows as a column."""
     import pandas as pd
 
-    with open_arrays(path, sheet) as arrays:
+    with open_arrays(path, options.sheet) as arrays:
         if is_score_matrix(arrays):
             raise InputError(f"{path} is a score matrix, not data. Give it to `gpuens sweep` or `gpuens select`.")
         naming = next((name for name in arrays if key(name) in _COLUMN_NAMES), None)
@@ -117,25 +121,32 @@ def _native(values: np.ndarray) -> np.ndarray:
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
-def _npz(path: Path, archive: zipfile.ZipFile, member: str) -> np.ndarray:
+def _cells(shape: tuple[int, ...], dtype: np.dtype) -> int:
+    """Count an array's values: one for each field of a record, and for each 8 bytes of a long string."""
+    return math.prod(shape) * max(1, len(dtype.names or ()), dtype.itemsize // 8)
+
+
+def _npz_header(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], np.dtype]:
     with archive.open(member) as stream:
         old = np.lib.format.read_magic(stream) == (1, 0)
         shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
-        check_size(path, int(np.prod(shape)))
-        if dtype.hasobject:
-            raise InputError(
-                f"{path}: {member.removesuffix('.npy')} holds pickled Python objects, which are unsafe to load. "
-                "Save it with .astype(float) or .astype(str)."
-            )
-        stream.seek(0)
+    return shape, dtype
+
+
+def _npz(path: Path, archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    if _npz_header(archive, member)[1].hasobject:
+        raise InputError(
+            f"{path}: {member.removesuffix('.npy')} holds pickled Python objects, which are unsafe to load. "
+            "Save it with .astype(float) or .astype(str)."
+        )
+    with archive.open(member) as stream:
         return np.lib.format.read_array(stream, allow_pickle=False)
 
 
 def _matlab(path: Path) -> Arrays:
     from scipy import io, sparse
 
-    def load(name: str, shape: tuple[int, ...]) -> np.ndarray:
-        check_size(path, int(np.prod(shape)))
+    def load(name: str) -> np.ndarray:
         values = io.loadmat(path, variable_names=[name])[name]
         if values.dtype.names:
             raise InputError(f"{path}: {name} is a struct. Save its fields as variables: save(file, '-struct', ...).")
@@ -144,16 +155,17 @@ def _matlab(path: Path) -> Arrays:
         return values.toarray() if sparse.issparse(values) else values
 
     try:
-        return {name: partial(load, name, shape) for name, shape, _ in io.whosmat(path)}
+        shapes = {name: shape for name, shape, _ in io.whosmat(path)}
     except (io.matlab.MatReadError, TypeError) as error:
         raise ValueError(error) from None
+    check_size(path, sum(math.prod(map(int, shape)) for shape in shapes.values()))
+    return {name: partial(load, name) for name in shapes}
 
 
 def _hdf5(path: Path, file: Any, group: str | None) -> Arrays:
     import h5py
 
     def load(dataset: Any) -> np.ndarray:
-        check_size(path, dataset.size or 0)
         if h5py.check_string_dtype(dataset.dtype):
             return np.array(dataset.asstr("utf-8")[()], dtype=str)
         if dataset.dtype.hasobject:
@@ -168,10 +180,11 @@ def _hdf5(path: Path, file: Any, group: str | None) -> Arrays:
     while isinstance(file, h5py.Group) and len(file) == 1:
         file = next(iter(file.values()))
     if isinstance(file, h5py.Dataset):
-        return {"X": partial(load, file)}
-    if file.attrs.get("pandas_type") == b"frame_table":
+        file = {"X": file}
+    elif file.attrs.get("pandas_type") == b"frame_table":
         raise InputError(f"{path} is in pandas' table format, which needs unpickling. Save it as Parquet or CSV.")
-    arrays: Arrays = {name: partial(load, part) for name, part in file.items() if isinstance(part, h5py.Dataset)}
-    if not arrays and len(file):
-        raise InputError(f"{path} holds the groups {', '.join(file)}. Choose one with --sheet.")
-    return arrays
+    datasets = {name: part for name, part in file.items() if isinstance(part, h5py.Dataset)}
+    if not datasets and len(file):
+        raise InputError(f"{path} holds the groups {', '.join(file)}. Choose one with {option('sheet')}.")
+    check_size(path, sum(_cells(part.shape or (), part.dtype) for part in datasets.values()))
+    return {name: partial(load, part) for name, part in datasets.items()}

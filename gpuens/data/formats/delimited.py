@@ -1,11 +1,16 @@
-"""CSV and TSV, as people save them: any usual separator, decimal commas, blank rows, title lines."""
+"""Text tables, as people save them: any usual separator, aligned columns, blank rows, title lines.
+
+The first lines tell the separator and the header. Arrow then reads the rest in blocks. Every row is either read,
+skipped as blank, as a title or as a repeat of the header, or refused by its number.
+"""
 
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
+from operator import length_hint
 from pathlib import Path
 
 import numpy as np
@@ -14,140 +19,233 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpuens.data.cells import text_frame, with_empty_rows
-from gpuens.data.formats.header import SAMPLE_ROWS, find_header
+from gpuens.data import formats
+from gpuens.data.cells import PADDING, flags
+from gpuens.data.formats import SEPARATOR_NAMES, FileOptions
+from gpuens.data.formats.decimals import Decimals
+from gpuens.data.formats.header import SAMPLE_ROWS, Header, find_header, numbers_in
+from gpuens.data.formats.text import Block, encoding_of, open_bytes, open_text, to_frame
 from gpuens.errors import InputError
+from gpuens.notices import option
 
-_SEPARATORS = "\t;|, "  # of two that fit equally well, the earlier one wins
 _BLOCK_BYTES = 2 << 20  # also the longest row
-_DECIMAL_COMMA = r"^\s*([+-]?\d*),(\d+(?:[eE][+-]?\d+)?)\s*$"
-_THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}[%s]\d{3}\s*$"
-_HUNDREDS = r"^\s*[+-]?[1-9]\d\d\s*$"
+_ALIGNED = "spaces"  # stands for any run of spaces and tabs
+_SEPARATORS = ("\t", ";", "|", ",", " ", _ALIGNED)  # of two that fit equally well, the earlier one wins
+_ALIGNED_CELL = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
+
+csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
 
 
-def frames(path: Path, sheet: str | None, empty_rows: bool = False) -> Iterator[pd.DataFrame]:
-    """Yield blocks of rows, with decimal commas turned into points."""
-    with _text(path) as text:
-        lines = list(islice(iter(lambda: text.readline(_BLOCK_BYTES), ""), SAMPLE_ROWS))
-    separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
-    if not _fit(lines, separator):
-        separator = ","
-    reader = csv.reader(lines, delimiter=separator)
-    rows, ends = [], [0]
-    for row in reader:
-        rows.append([cell.strip().strip('"') for cell in row])
-        ends.append(reader.line_num)
-    names, start = find_header(path, rows)
-    if start == len(rows) < SAMPLE_ROWS:
+@dataclass(frozen=True)
+class _Layout:
+    """What the first lines showed. `skip` lines come before the data, whose first cells are in `sample`."""
+
+    path: Path
+    encoding: str
+    separator: str
+    header: Header
+    skip: int
+    sample: list[str]
+
+    @property
+    def width(self) -> int:
+        return len(self.header.names)
+
+
+def frames(path: Path, options: FileOptions) -> Iterator[pd.DataFrame]:
+    """Yield blocks of rows."""
+    layout = _layout(path, options)
+    if layout.skip and not layout.sample:
         return
-    blocks = _converted(path, separator, names, ends[start], [cell for row in rows[start:] for cell in row])
-    if not empty_rows:
-        yield from blocks
-        return
-    with _text(path) as text:  # Arrow reads a blank line as it does ",,,", so they are told apart here, on demand
-        records = enumerate(csv.reader(islice(text, ends[start], None), delimiter=separator), ends[start] + 1)
+    if not options.streaming:
+        _check_size(layout)
+    decimals = Decimals(path, options.decimal, layout.separator, layout.sample)
+    with open_text(path, layout.encoding) as text:
+        # Arrow reads a blank line as it does ",,,", so a second reader follows to tell them apart, on demand.
+        records = enumerate(_split(islice(text, layout.skip, None), layout.separator), layout.skip + 1)
 
         def has_cells(wanted: int) -> bool:
-            row = next((row for number, row in records if number == wanted), [])
-            return len(row) > 1 or row == [""]
+            return layout.width == 1 or len(next((row for number, row in records if number == wanted), [])) > 1
 
-        yield from with_empty_rows(path, blocks, ends[start], has_cells)
-
-
-def _converted(path: Path, separator: str, names: list[str], skip: int, cells: list[str]) -> Iterator[pd.DataFrame]:
-    """Yield the rows after the first `skip` lines. `cells` is a sample that shows how numbers are written."""
-    commas = [cell for cell in cells if "," in cell and re.match(_DECIMAL_COMMA, cell)]
-    european = separator == ";" and not any(re.fullmatch(r"[+-]?\d*\.(\d\d?|\d{4,})", cell) for cell in cells)
-    commas_seen = any(european or not re.match(_THOUSANDS % ",", cell) for cell in commas)
-    points = [_PointedColumn(path, name) for name in names]
-
-    for block, numbers in _blocks(path, separator, len(names), skip):
-        columns = block.columns
-        if commas_seen:
-            for name, column in zip(names, columns, strict=True):
-                if (at := pc.index(pc.match_substring_regex(column, _THOUSANDS % "."), True).as_py()) >= 0:
-                    raise InputError(
-                        f"{path}, row {numbers[at]}, column {name!r}: {column[at].as_py()!r} is ambiguous in a file "
-                        "with decimal commas. Save the numbers without thousands separators."
-                    )
-        elif european:
-            for pointed, column in zip(points, columns, strict=True):
-                pointed.check(column, numbers)
-        if commas_seen or european:
-            columns = [pc.replace_substring_regex(column, _DECIMAL_COMMA, r"\1.\2") for column in columns]
-        yield text_frame(names, columns, numbers)
+        for block in _aligned_blocks(layout) if layout.separator == _ALIGNED else _blocks(layout):
+            named = zip(layout.header.names, block.columns, strict=True)
+            columns = [decimals.with_points(name, column, block.rows) for name, column in named]
+            yield to_frame(path, layout.header, Block(columns, block.rows), options, has_cells)
 
 
-class _PointedColumn:
-    """Refuses 1.012 beside 986 in a column of a semicolon file, unless another value shows the point is decimal."""
+def _layout(path: Path, options: FileOptions) -> _Layout:
+    encoding, skipped = encoding_of(path), options.skip_rows or 0
+    with open_text(path, encoding) as text:
+        lines = list(islice(iter(lambda: text.readline(_BLOCK_BYTES), ""), skipped, skipped + SAMPLE_ROWS))
+    if any("\0" in line for line in lines):
+        raise UnicodeError
+    separator = _separator(lines, SEPARATOR_NAMES.get(options.separator or "", options.separator))
+    lines = _with_header_uncommented(lines, separator)
 
-    def __init__(self, path: Path, name: str) -> None:
-        self.path, self.name = path, name
-        self.decimal = self.hundreds = False
-        self.first: tuple[int, str] | None = None
-
-    def check(self, column: pa.Array, rows: np.ndarray) -> None:
-        if self.decimal:
-            return
-        pointed = pc.indices_nonzero(pc.match_substring(column, ".")).to_numpy()
-        if len(pointed):
-            self.decimal = not pc.all(pc.match_substring_regex(column.take(pointed), _THOUSANDS % ".")).as_py()
-            self.first = self.first or (rows[pointed[0]], column[pointed[0]].as_py())
-        self.hundreds = self.hundreds or pc.any(pc.match_substring_regex(column, _HUNDREDS)).as_py()
-        if self.first and self.hundreds and not self.decimal:
-            raise InputError(
-                f"{self.path}, row {self.first[0]}, column {self.name!r}: {self.first[1]!r} seems to have a thousands "
-                "separator, as the column also has three-digit numbers. Save the file without thousands separators."
-            )
-
-
-def _open(path: Path) -> pa.NativeFile:
-    return pa.input_stream(path, compression="gzip" if path.suffix.lower() == ".gz" else None)
+    remaining = iter(lines)
+    rows, ends = [], [0]  # a quoted cell may span lines, so each row's last line is noted
+    for row in _split(remaining, separator):
+        rows.append([cell.strip(PADDING) for cell in row])
+        ends.append(len(lines) - length_hint(remaining))
+    header = find_header(path, rows, skipped)
+    for at, row in enumerate(rows[: header.start]):
+        _refuse_swallowed_rows(path, skipped + at + 1, row, separator, len(header.names))
+    sample = [cell for row in rows[header.start :] for cell in row or [""]]
+    more_follows = [""] if len(lines) == SAMPLE_ROWS else []
+    return _Layout(path, encoding, separator, header, skipped + ends[header.start], sample + more_follows)
 
 
-def _text(path: Path) -> io.TextIOWrapper:
-    return io.TextIOWrapper(_open(path), encoding="utf-8-sig", newline="")
+def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    return map(_ALIGNED_CELL.findall, lines) if separator == _ALIGNED else csv.reader(lines, delimiter=separator)
 
 
-def _fit(lines: list[str], separator: str) -> int:
-    """Count the lines that `separator` cuts into the commonest number of cells, if that is more than one."""
-    widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if "".join(row).strip())
-    width, count = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
-    return count if width > 1 and (separator != " " or count == widths.total()) else 0
+def _separator(lines: list[str], given: str | None) -> str:
+    """Return the separator that cuts the most lines into one number of cells."""
+    if given not in (None, " "):
+        return str(given)
+    lines = [line for line in lines if line.strip() and not line.startswith("# ")]
+    fits = {}
+    for separator in _SEPARATORS[-2:] if given else _SEPARATORS:
+        widths = Counter(len(row) for row in _split(lines, separator) if "".join(row).strip())
+        width, count = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
+        fits[separator] = count / widths.total() if width > 1 else 0
+    if fits[" "] < 1 or all("  " in f" {line}" for line in lines):  # single spaces would leave cells empty
+        fits[" "] = 0
+    if fits[_ALIGNED] < 1:  # words have spaces between them too, so a partial fit is the last resort
+        fits[_ALIGNED] /= SAMPLE_ROWS
+    best = max(fits, key=fits.__getitem__)
+    return best if fits[best] else ","
 
 
-def _blocks(path: Path, separator: str, width: int, skip: int) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
-    """Yield the rows after the first `skip` lines, with their numbers."""
+def _with_header_uncommented(lines: list[str], separator: str) -> list[str]:
+    """Undo the "# " that `numpy.savetxt` puts before a header: the last comment, as wide as the numbers below it."""
+    first = next((at for at, line in enumerate(lines) if not line.startswith("# ")), 0)
+    if not first:
+        return lines
+    bare = lines[first - 1].removeprefix("# ")
+    names, cells = (next(_split([line], separator), []) for line in (bare, lines[first]))
+    is_header = len(names) == len(cells) and 2 * len(numbers_in([cell.strip() for cell in cells])) >= len(cells)
+    return [*lines[: first - 1], bare, *lines[first:]] if is_header else lines
+
+
+def _check_size(layout: _Layout) -> None:
+    """Count the lines of a file that may be past the size limit, which is far quicker than reading them."""
+    if layout.path.suffix.lower() != ".gz" and layout.path.stat().st_size <= formats.MOST_CELLS:
+        return
+    lines = -layout.skip
+    with open_bytes(layout.path) as stream:
+        while piece := stream.read(_BLOCK_BYTES):
+            lines += np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n"))
+            formats.check_size(layout.path, lines * layout.width)
+
+
+def _blocks(layout: _Layout) -> Iterator[Block]:
+    """Yield the rows of a file with one character between its cells."""
     blank: list[int] = []
     ragged: list[pyarrow.csv.InvalidRow] = []
 
     def judge(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.strip(separator + " \t\x1a"):
+        if row.text.strip(layout.separator + " \t\x1a"):
             ragged.append(row)
             return "error"
         blank.append(row.number)
         return "skip"
 
-    names = [str(column) for column in range(width)]
-    done = skip
+    names = [str(column) for column in range(layout.width)]
+    done = layout.skip
     try:
-        for block in pyarrow.csv.open_csv(
-            _open(path),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES, skip_rows=skip, column_names=names),
+        for batch in pyarrow.csv.open_csv(
+            open_bytes(layout.path),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=_BLOCK_BYTES,
+                skip_rows=layout.skip,
+                column_names=names,
+                encoding=layout.encoding,
+            ),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=judge
+                delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=judge
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         ):
-            numbers = np.setdiff1d(np.arange(done + 1, done + 1 + len(block) + len(blank)), blank)[: len(block)]
+            numbers = np.setdiff1d(np.arange(done + 1, done + 1 + len(batch) + len(blank)), blank)[: len(batch)]
             done = numbers.max(initial=done)
             blank[:] = [number for number in blank if number > done]
-            yield block, numbers
-    except pa.ArrowInvalid:
+            for at in _rows_with_line_breaks(batch.columns):
+                cells = [column[at].as_py() for column in batch.columns]
+                _refuse_swallowed_rows(layout.path, numbers[at], cells, layout.separator, layout.width)
+            yield Block(batch.columns, numbers)
+    except pa.ArrowInvalid as error:
         if ragged:
-            row = ragged[0]
+            raise _ragged(layout, ragged[0].number, ragged[0].actual_columns, ragged[0].text) from None
+        if "straddl" in str(error):
             raise InputError(
-                f"{path}, row {row.number}: expected {width} cells separated by {separator!r}, "
-                f"but found {row.actual_columns} in {row.text[:60]!r}."
+                f'{layout.path}, row {max([done, *blank]) + 1}: a quote (") is never closed, '
+                f"or the row is longer than the limit of {_BLOCK_BYTES >> 20} MB."
             ) from None
         raise
+
+
+def _aligned_blocks(layout: _Layout) -> Iterator[Block]:
+    """Yield the rows of a file with runs of spaces between its cells. Each line is a row."""
+    done = layout.skip
+    with open_text(layout.path, layout.encoding) as text:
+        for _ in range(layout.skip):
+            text.readline()
+        while lines := text.readlines(_BLOCK_BYTES):
+            trimmed = pc.utf8_ltrim(pc.utf8_trim(pa.array(lines, pa.string()), " \t\r\n\x1a\ufeff"), "# ")
+            if pc.any(pc.match_substring(trimmed, '"')).as_py():
+                rows = pa.array(_split(trimmed.to_pylist(), _ALIGNED), pa.list_(pa.string()))
+            else:
+                rows = pc.ascii_split_whitespace(trimmed)
+            filled = np.flatnonzero(flags(pc.not_equal(trimmed, "")))
+            widths = pc.list_value_length(rows).to_numpy()
+            if len(ragged := filled[widths[filled] != layout.width]):
+                raise _ragged(layout, done + 1 + ragged[0], widths[ragged[0]], lines[ragged[0]].strip())
+            cells = rows.take(filled).flatten()
+            columns = [cells.take(np.arange(at, len(cells), layout.width)) for at in range(layout.width)]
+            yield Block(columns, done + 1 + filled)
+            done += len(lines)
+
+
+def _ragged(layout: _Layout, row: int, found: int, text: str) -> InputError:
+    between = "spaces" if layout.separator == _ALIGNED else repr(layout.separator)
+    advice = f"Correct the row, or say how the file is laid out with {option('separator')} or {option('skip_rows')}."
+    if '"' in text and len(text.strip().splitlines()) > 1:
+        advice = 'A quote (") in that row may not be closed.'
+    return InputError(
+        f"{layout.path}, row {row}: expected {layout.width} cells separated by {between}, "
+        f"but found {found} in {text[:60]!r}. {advice}"
+    )
+
+
+def _rows_with_line_breaks(columns: list[pa.Array]) -> list[int]:
+    rows: set[int] = set()
+    for column in columns:
+        written = column.buffers()[2].to_pybytes()  # all its cells, end to end
+        if b"\n" in written or b"\r" in written:
+            rows.update(np.flatnonzero(flags(pc.match_substring_regex(column, r"[\r\n]"))).tolist())
+    return sorted(rows)
+
+
+def _refuse_swallowed_rows(path: Path, row: int, cells: list[str], separator: str, width: int) -> None:
+    """Refuse a row that a stray quote has run together with later ones: two of its lines would be rows alone."""
+
+    def is_row(line: str) -> bool:
+        parts = [part.strip(PADDING) for part in line.split(separator)]
+        return len(parts) >= width and bool(width > 1 or numbers_in(parts))
+
+    lines = re.split(r"\r\n|\r|\n", separator.join(cells))
+    rows = [line for line in lines if is_row(line)]
+    if len(rows) > 1 and not all(_is_prose(line, separator) for line in rows[1:]):
+        raise InputError(
+            f'{path}, row {row}: a quote (") opens a cell and is not closed in that row, so {len(lines) - 1:,} more '
+            "lines would vanish into the cell. Remove the quote, or close it."
+        )
+
+
+def _is_prose(line: str, separator: str) -> bool:
+    """Say whether a line is a sentence: it has a space after each separator, and no number between them."""
+    parts = line.split(separator)
+    spaced = all(part.startswith(" ") for part in parts[1:] if part)
+    return spaced and any(parts) and not numbers_in([part.strip(PADDING) for part in parts])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from statistics import median_high
+from typing import NamedTuple
 
 from gpuens.data.names import LABEL_NAMES, default_names, key
 from gpuens.errors import InputError
@@ -11,10 +12,19 @@ from gpuens.notices import log
 SAMPLE_ROWS = 200
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_NO_NAMES = ("", "na", "nan", "null", "inf", "infinity")
 
 
-def find_header(source: object, rows: Sequence[Sequence[str]]) -> tuple[list[str], int]:
-    """Return the column names, and how many of `rows` come before the data. Cells must be stripped."""
+class Header(NamedTuple):
+    """The column names, how many of the sampled rows come before the data, and whether the names are the file's."""
+
+    names: list[str]
+    start: int
+    written: bool
+
+
+def find_header(source: object, rows: Sequence[Sequence[str]], skipped: int = 0) -> Header:
+    """Find the header among `rows`, whose cells must be stripped. They follow `skipped` rows of the file."""
     filled = [(number, row) for number, row in enumerate(rows) if any(row)]
     if not filled:
         raise InputError(f"{source} holds no rows.")
@@ -22,16 +32,16 @@ def find_header(source: object, rows: Sequence[Sequence[str]]) -> tuple[list[str
     width = median_high(map(len, cells))
     top = _top_row(cells, width)
     for number, title in filled[:top]:
-        log.info(f"{source}: row {number + 1} is a title, not data: {' '.join(title).strip()[:60]!r}.")
+        log.info(f"{source}: row {skipped + number + 1} is a title, not data: {' '.join(title).strip()[:60]!r}.")
     first, below = list(cells[top]), cells[top + 1 :]
     if below and not _is_header(first, below):
         log.info(f"{source} has no header. Its columns are called x1 to x{len(first)}.")
-        return default_names(len(first)), numbers[top]
+        return Header(default_names(len(first)), numbers[top], False)
     if len(first) == width - 1:  # R leaves out the cell above its row names; other tools end rows with a separator
         first = ["", *first] if any(row[-1] for row in below) else [*first, ""]
     elif len(first) > width and not any(first[width:]):
         first = first[:width]
-    return first, numbers[top] + 1
+    return Header(first, numbers[top] + 1, True)
 
 
 def _top_row(rows: Sequence[Sequence[str]], width: int) -> int:
@@ -45,7 +55,7 @@ def _top_row(rows: Sequence[Sequence[str]], width: int) -> int:
                 return at
             if 2 * filled > usual and not row[0].startswith("#"):
                 candidates.append(at)
-            if len(candidates) > 1 or 2 * len(_numbers(row)) >= usual:
+            if len(candidates) > 1 or 2 * len(numbers_in(row)) >= usual:
                 return candidates[0] if candidates else at
     return candidates[0] if candidates else 0
 
@@ -56,14 +66,15 @@ def _names_labels(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
 
 
 def _is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    numbers = _numbers(row)
+    numbers = numbers_in(row)
     if not numbers or _names_labels(row, below):
         return True
     if numbers == [str(column) for column in range(max(len(numbers), 2))]:  # pandas' default column names
         return len(numbers) > 2 or not set(below[0]) <= {"0", "1"}
-    words = (key(cell) not in ("", "na", "nan", "null") and not _NUMBER.fullmatch(cell) for cell in row)
+    words = (key(cell) not in _NO_NAMES and not _NUMBER.fullmatch(cell) for cell in row)
     return any(word and _NUMBER.fullmatch(under) for word, under in zip(words, below[0], strict=False))
 
 
-def _numbers(row: Sequence[str]) -> list[str]:
+def numbers_in(row: Sequence[str]) -> list[str]:
+    """Return the cells that are numbers."""
     return list(filter(_NUMBER.fullmatch, row))

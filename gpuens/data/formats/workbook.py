@@ -1,29 +1,63 @@
 """Excel workbooks."""
 
 import warnings
+import zipfile
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
+from openpyxl.cell.cell import ERROR_CODES
 
-from gpuens.data.cells import text_frame, with_empty_rows
+from gpuens.data.formats import FileOptions, check_size
 from gpuens.data.formats.header import SAMPLE_ROWS, find_header
+from gpuens.data.formats.text import Block, to_frame
 from gpuens.data.names import find_column
-from gpuens.notices import log
+from gpuens.notices import log, option
+
+_BYTES_PER_CELL = 32  # about what a number takes in a worksheet's XML
 
 
-def frames(path: Path, sheet: str | None, empty_rows: bool = False) -> Iterator[pd.DataFrame]:
+def frames(path: Path, options: FileOptions) -> Iterator[pd.DataFrame]:
     """Yield the named worksheet, or the first visible one."""
-    with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, engine="openpyxl") as book:  # about styles
-        titles = [page.title for page in book.book.worksheets if sheet or page.sheet_state == "visible"]
-        title = find_column(path, titles, sheet, "sheet") if sheet else titles[0]
-        if len(titles) > 1 and not sheet:
-            log.warning(f"{path}: reading the sheet {title!r}. Choose {' or '.join(titles[1:])} with --sheet.")
-        cells = book.parse(title, header=None, dtype=object, na_filter=False)
-    cells = cells.map(lambda cell: "" if pd.isna(cell) else str(cell).strip())  # NaN is an error such as #DIV/0!
-    names, start = find_header(path, cells.head(SAMPLE_ROWS).to_numpy().tolist())
-    columns = [pa.array(column, pa.string()) for column in cells.to_numpy()[start:].T]
-    whole = [text_frame(names, columns, np.arange(start, len(cells)) + 1)]
-    yield from with_empty_rows(path, whole, start, lambda row: True) if empty_rows else whole
+    with zipfile.ZipFile(path) as archive:
+        check_size(path, sum(part.file_size for part in archive.infolist()) // _BYTES_PER_CELL)
+    skipped = options.skip_rows or 0
+    with (
+        warnings.catch_warnings(action="ignore"),  # about styles
+        closing(openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)) as book,
+    ):
+        rows = _filled_cells(path, _sheet(path, book, options.sheet))[skipped:]
+    used = sorted(set().union(*rows))
+    header = find_header(path, [[row.get(at, "") for at in used] for row in rows[:SAMPLE_ROWS]], skipped)
+    numbers = np.arange(header.start, len(rows)) + skipped + 1
+    columns = [pa.array([row.get(at, "") for row in rows[header.start :]], pa.string()) for at in used]
+    yield to_frame(path, header, Block(columns, numbers), options, has_cells=lambda row: True)
+
+
+def _sheet(path: Path, book: Any, name: str | None) -> Any:
+    if name:
+        return book[find_column(path, [page.title for page in book.worksheets], name, "sheet")]
+    first, *others = [page.title for page in book.worksheets if page.sheet_state == "visible"]
+    if others:
+        log.warning(f"{path}: reading the sheet {first!r}. Choose {' or '.join(others)} with {option('sheet')}.")
+    return book[first]
+
+
+def _filled_cells(path: Path, sheet: Any) -> list[dict[int, str]]:
+    """Return each row's filled cells by position. Empty rows count at the end only while the sheet has them."""
+    sheet.reset_dimensions()  # or every row is padded to the sheet's farthest cell
+    rows: list[dict[int, str]] = []
+    width = 0
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        written = {at: str(value).strip() for at, value in enumerate(values) if value is not None}
+        cells = {at: text for at, text in written.items() if text and text not in ERROR_CODES}
+        if cells or (values and number == len(rows) + 1):
+            width = max(width, max(cells, default=-1) + 1)
+            check_size(path, number * width)
+            rows += [{}] * (number - 1 - len(rows)) + [cells]
+    return rows
