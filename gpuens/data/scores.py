@@ -227,9 +227,14 @@ def _drop(parts: dict[str, Any], detectors: Iterable[str]) -> None:
 
 
 def _drop_disguises(source: str, parts: dict[str, Any], kept: list[str]) -> None:
-    """Leave out the columns of another tool's array that are the label in disguise."""
+    """Leave out the columns of another tool's array that are the label in disguise.
+
+    A column that took time to compute is a detector, however good: LMDD can give 0 to just the normal rows.
+    """
     columns = zip(parts["names"], np.asarray(parts["scores"], np.float64).T, strict=True)
     verdict = leaks.judge(columns, parts["labels"], len(parts["names"]))
+    if "seconds" in parts:
+        kept = kept + [name for name, seconds in zip(parts["names"], parts["seconds"], strict=True) if seconds > 0]
     dropped = {name: reason for name, reason in verdict.disguises.items() if name not in kept}
     if dropped and len(dropped) == len(parts["names"]):
         raise InputError(f"{source} has no columns to use besides the labels. Use one anyway with {option('keep')}.")
