@@ -13,7 +13,7 @@ def describe() -> dict[str, object]:
     facts = Path("/proc/cpuinfo")
     lines = facts.read_text(encoding="utf-8").splitlines() if facts.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    installed = {package.name.lower(): package.version for package in metadata.distributions()}
+    installed = {(package.name or "").lower(): package.version for package in metadata.distributions()}
     return {
         "processor": names[0] if names else platform.processor(),
         "cores": core_count(),

@@ -3,8 +3,10 @@ import sys
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import gpuens
+from gpuens.cli import main
 from gpuens.engine.engine import Engine
 from gpuens.errors import BackendError
 from gpuens.procedures import registry
@@ -76,6 +78,38 @@ def test_a_plugin_is_run_and_its_changes_are_noticed(sweep, tmp_path, monkeypatc
     assert "the code of scaled differs" in sweep(*arguments).stderr
 
 
+def test_plugins_add_to_a_study_one_by_one(sweep, tmp_path):
+    (tmp_path / "mine.py").write_text(PLUGIN.format(2))
+    (tmp_path / "more.py").write_text(PLUGIN.format(3).replace("scaled", "other"))
+    first, both = ["--plugin", "mine.py", "-p", "scaled"], ["--plugin", "more.py", "-p", "other"]
+    both += first
+    assert sweep("a.npz", *first).exit_code == 0
+    assert "127 ensembles" in sweep("a.npz", *both).stderr
+
+    (tmp_path / "more.py").write_text(PLUGIN.format(-3).replace("scaled", "other"))
+    assert "the code of other differs" in sweep("a.npz", *both).stderr
+    assert "381 are already done" in sweep("a.npz", *both, "--overwrite").stderr
+    auc = gpuens.load_study("study.h5").table()["auc"]
+    assert auc["other"] == pytest.approx(1 - auc["scaled"])
+
+    (tmp_path / "more.py").write_text(PLUGIN.format(3))
+    assert "more.py and mine.py both register scaled" in sweep("a.npz", *both).stderr
+
+
+def test_what_a_plugin_registers_is_swept_by_default(sweep, tmp_path):
+    (tmp_path / "mine.py").write_text(PLUGIN.format(2) + "gpuens.register_normaliser('raw', lambda x, known: x)")
+    planned = run("sweep", "a.npz", "-o", "study.h5", "--backend", "cpu", "--plugin", "mine.py", "--dry-run")
+    assert "58 procedures" in planned.stdout
+
+
+@pytest.mark.parametrize("option", ["--reference=mine", "--masks=@mine", "--plugin=mine"])
+def test_no_input_is_overwritten(sweep, option, tmp_path):
+    (tmp_path / "mine").write_text("7")
+    result = sweep("a.npz", option, "-o", tmp_path / "mine", "--overwrite")
+    assert result.exit_code == 2 and "which this run uses" in result.stderr
+    assert (tmp_path / "mine").read_text() == "7"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -119,6 +153,12 @@ def test_a_stop_keeps_the_finished_work(sweep, error, code, monkeypatch):
         result = sweep("a.npz")
     assert result.exit_code == code and "The same command carries on" in result.stderr
     assert "127 are already done" in sweep("a.npz").stderr
+
+
+def test_names_that_the_terminal_cannot_show_are_escaped(sweep, tmp_path):
+    sweep(saved(tmp_path / "насос.npz"))
+    result = CliRunner(charset="cp1252").invoke(main, ["table", "study.h5", "--show", "datasets"])
+    assert result.exit_code == 0 and "\\u043d" in result.stdout
 
 
 def test_a_sweep_imports_nothing_heavy(tmp_path):

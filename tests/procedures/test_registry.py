@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from gpuens import PROCEDURES, InputError, ScoreMatrix, evaluate, register_combiner, register_normaliser
 from gpuens.procedures.normalisers import fit_normaliser
-from gpuens.procedures.registry import resolve
+from gpuens.procedures.registry import load_plugin, resolve
 from tests import oracle
 from tests.matrices import make_matrix
 
@@ -65,6 +65,21 @@ def test_a_faulty_function_is_named(function, message):
 def test_bad_names(name):
     with pytest.raises(InputError, match="name"):
         register_combiner(name, np.mean)
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("import json\ndef read():\n    json.loads('')\nread()", r"JSONDecodeError: .* \(mine.py, line 3\)"),
+        ("\nif", r"SyntaxError: invalid syntax \(mine.py, line 2\)"),
+        ("import gpuens\ngpuens.register_combiner('mean', max)", r"built in.* \(mine.py, line 2\)"),
+        ("raise SystemExit", r"SystemExit.*line 1"),
+    ],
+)
+def test_a_plugins_error_shows_its_line(code, message, tmp_path):
+    (tmp_path / "mine.py").write_text(code)
+    with pytest.raises(InputError, match=message):
+        load_plugin(tmp_path / "mine.py")
 
 
 def test_exemplar():

@@ -73,6 +73,21 @@ def test_shards_that_do_not_match_are_refused(matrices, options, message, tmp_pa
         gpuens.merge([tmp_path / "first.h5", tmp_path / "second.h5"], tmp_path / "study.h5", allow_partial=True)
 
 
+@pytest.mark.parametrize("options", [{}, {"keep_auc": True}])
+def test_studies_of_different_procedures_are_joined(options, tmp_path):
+    (tmp_path / "more").mkdir()
+    whole, unfinished, output = (tmp_path / f"{name}.h5" for name in ("whole", "unfinished", "study"))
+    sweep(MATRICES, whole, **options)
+    more = shards(tmp_path / "more", 2, procedures="min:clip1,mean:zscore", **options)
+    expected = sweep(MATRICES, procedures="mean:zscore,max:clip1,min:clip1", **options)
+    assert not differences(gpuens.merge([*more, whole], output), expected)
+    with pytest.raises(gpuens.InputError, match=r"Missing shards with the procedures of .*part1of2.h5, of 2: 2"):
+        gpuens.merge([whole, more[0]], output, overwrite=True)
+    sweep(MATRICES[0], unfinished, procedures="min:clip1", **options)
+    with pytest.raises(gpuens.InputError, match="leave gaps: min:clip1 on b, c"):
+        gpuens.merge([whole, unfinished], output, overwrite=True)
+
+
 def test_studies_of_different_data_sets_are_joined(tmp_path):
     a, b, other, output = (tmp_path / f"{name}.h5" for name in ("a", "b", "other", "study"))
     sweep(MATRICES[0], a)

@@ -1,7 +1,9 @@
 import contextlib
+import errno
 import json
 import os
 import shutil
+import stat
 
 import h5py
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 
 import gpuens
 from gpuens.errors import BackendError
-from gpuens.study import container, lock, store
+from gpuens.study import container, hdf5, store
 from gpuens.study.comparing import differences
 from tests.study.helpers import matrix, sweep
 
@@ -135,15 +137,81 @@ def test_a_full_disk_stops_cleanly(keep, output, calls, capfd):
     assert not capfd.readouterr().err
 
 
-def test_a_second_writer_is_refused(output):
-    link = output.with_name("link.h5")
-    link.symlink_to(output)
-    with lock.locked(output):
-        for path in (output, link):
-            with pytest.raises(gpuens.GpuensError, match="Another process is writing"):
-                sweep(MATRICES, path, overwrite=True)
-    assert sweep(MATRICES, link).complete
-    assert link.is_symlink()
+def test_a_file_system_without_locks_or_folder_syncs(output, monkeypatch):
+    fcntl, fsync = pytest.importorskip("fcntl"), os.fsync
+
+    def files_only(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Invalid argument")
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", files_only)
+    sweep(MATRICES[0], output, checkpoint=ALWAYS)
+    with output.open("rb") as other:
+        fcntl.flock(other, fcntl.LOCK_EX)  # any attempt to lock the study now fails
+        assert not differences(sweep(MATRICES, output, checkpoint=ALWAYS), sweep(MATRICES))
+    assert not leftovers(output)
+
+
+def spoil(file, how):
+    data = file.read_bytes()
+    file.unlink()
+    if how == "truncated":
+        file.write_bytes(data[: len(data) // 2])
+    elif how == "altered":
+        file.write_bytes(data[:-20] + bytes([data[-20] ^ 1]) + data[-19:])
+
+
+@pytest.mark.parametrize("how", ["missing", "truncated", "altered"])
+def test_every_damaged_checkpoint_is_redone(how, output, snapshots, calls):
+    matrices = [matrix(5, name="a"), matrix(3, name="b")]
+    expected = sweep(matrices, keep_auc=True)
+    total = calls.ensembles
+    sweep(matrices, output, keep_auc=True, checkpoint=ALWAYS)
+    killed = snapshots[-2].parent  # all is done, but not yet folded in
+    pieces = [file.relative_to(killed) for file in killed.glob("*.checkpoints-*/*")]
+    assert len(pieces) == 9  # the index, a checkpoint per data set, and six units
+    for number, piece in enumerate(pieces):
+        copy = shutil.copytree(killed, killed.with_name(f"spoilt{number}"))
+        spoil(copy / piece, how)
+        calls.made.clear()
+        assert not differences(sweep(matrices, copy / output.name, keep_auc=True), expected)
+        assert calls.ensembles < total
+        assert not leftovers(copy / output.name)
+
+
+def test_a_study_with_a_missing_piece_is_partial(output, snapshots, caplog):
+    sweep(MATRICES, output, keep_auc=True, checkpoint=ALWAYS)
+    killed = snapshots[-2]
+    assert gpuens.load_study(killed).complete
+    next(killed.parent.glob("*/auc-*")).unlink()
+    assert not gpuens.load_study(killed).complete
+    assert "damaged or missing" in caplog.text
+    with pytest.raises(gpuens.InputError, match="leave gaps"):
+        gpuens.merge(killed, output, overwrite=True)
+
+
+def test_damaged_values_in_the_study_file_are_redone(output, calls):
+    expected = sweep(MATRICES, keep_auc=True)
+    sweep(MATRICES, output, keep_auc=True)
+    with h5py.File(output) as file:
+        position = file["datasets/1/auc"].id.get_chunk_info(0).byte_offset
+    whole = output.read_bytes()
+    output.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+    calls.made.clear()
+    assert not differences(sweep(MATRICES, output, keep_auc=True), expected)
+    assert calls.ensembles == 31
+
+
+def test_many_data_sets_share_a_few_arrays(output):
+    matrices = [matrix(21 + seed % 2, name=f"m{seed}", seed=seed) for seed in range(12)]
+    options = {"procedures": "max:*,mean:*", "sample": 3}
+    expected = sweep(matrices, **options)
+    assert not differences(sweep(matrices, output, **options), expected)
+    assert not differences(store.read(output, budget=hdf5.summary_bytes(expected["m0"]) * 5), expected)
+    with h5py.File(output) as file:
+        assert set(file) == {"header", "widths"} and set(file["widths"]) == {"21", "22"}
+        assert file["widths/21/top_auc"].chunks[0] < len(file["widths/21/top_auc"]) == 60
 
 
 def test_summaries_beyond_the_budget_stay_on_disk(output, monkeypatch):

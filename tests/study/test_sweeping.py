@@ -122,6 +122,49 @@ def test_adding_a_data_set_computes_only_that(tmp_path, calls):
     assert not differences(study, sweep(folder, keep_auc=True))
 
 
+@pytest.mark.parametrize("options", [{}, {"keep_auc": True}, {"shard": "1/2"}])
+def test_adding_procedures_computes_only_those(options, tmp_path, calls):
+    matrices, output = [matrix(name="a"), matrix(5, name="b")], tmp_path / "study.h5"
+    sweep(matrices, output, **options)
+    each = calls.ensembles // 2
+    for procedures in ("mean:zscore,min:clip1", "median:zscore"):
+        calls.made.clear()
+        study = sweep(matrices, output, procedures=procedures, **options)
+        assert calls.ensembles == each
+    assert study.procedures == ("mean:zscore", "max:clip1", "min:clip1", "median:zscore")
+    assert not any(dataset.pending for dataset in study.datasets)
+    if not study.shard:
+        assert not differences(study, sweep(matrices, procedures=study.procedures, **options))
+
+
+def test_a_procedure_without_results_does_not_bind_the_study(tmp_path, calls):
+    output = tmp_path / "study.h5"
+    expected = sweep(matrix(), output).table()
+    calls.stop_after(0)
+    with pytest.raises(KeyboardInterrupt):
+        sweep(matrix(), output, procedures="min:clip1")
+    assert gpuens.load_study(output).missing() == "min:clip1 on scores"
+    assert sweep(matrix(), output).table().equals(expected)
+    assert calls.ensembles == 2 * 127
+
+
+def test_one_mask_never_stands_for_two_ensembles(tmp_path):
+    first, output = matrix(4, name="a"), tmp_path / "a.h5"
+    reordered = matrix(4, name="b", seed=1).take(detectors=["d1", "d0", "d2", "d3"])
+    sweep(first, output, masks=[1])
+    sweep(reordered, tmp_path / "b.h5", masks=[1])
+    before = output.read_bytes()
+    for attempt in (
+        lambda: sweep([first, reordered], masks=[1]),
+        lambda: sweep(reordered, output, masks=[1]),
+        lambda: gpuens.merge([output, tmp_path / "b.h5"], tmp_path / "both.h5"),
+    ):
+        with pytest.raises(gpuens.InputError, match=r"a has d0, d1, d2, d3 and b has d1, d0.*gpuens compare"):
+            attempt()
+    assert output.read_bytes() == before
+    assert sweep(matrix(4, name="c", seed=1), output, masks=[1]).complete
+
+
 def test_a_finished_study_is_left_alone_even_if_its_inputs_moved(tmp_path, calls):
     output = tmp_path / "study.h5"
     sweep(saved(tmp_path / "in/a.npz"), output)

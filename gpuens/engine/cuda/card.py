@@ -4,10 +4,13 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,28 +29,59 @@ _SHARE_OF_FREE_MEMORY = 0.8
 
 def open_card(gigabytes: float | None = None) -> Device:
     """Return CuPy's current card, or raise a `BackendError` that says why there is none and what would help."""
-    return Card(_import_cupy(), DEFAULT_GB if gigabytes is None else gigabytes)
+    cupy = _import_cupy()
+    try:
+        return Card(cupy, DEFAULT_GB if gigabytes is None else gigabytes)
+    except BackendError:
+        raise
+    except Exception as error:  # CuPy loads some of its libraries only now
+        raise BackendError(_advice(f"CuPy cannot use it ({_cause(error)})")) from error
 
 
 def _import_cupy() -> Any:
     try:
+        if find_spec("cupy") and not _can_keep_kernels():
+            _keep_kernels_in_memory()
         with warnings.catch_warnings(action="ignore"):
             import cupy
-    except ImportError:
-        raise BackendError(_advice("CuPy cannot be imported")) from None
+    except Exception as error:  # a broken installation can raise anything
+        raise BackendError(_advice(f"CuPy cannot be imported ({_cause(error)})")) from None
     try:
         cupy.cuda.runtime.getDeviceCount()
     except Exception as error:
-        raise BackendError(_advice(f"CuPy cannot use it ({error})")) from None
+        raise BackendError(_advice(f"CuPy cannot use it ({_cause(error)})")) from None
     return cupy
+
+
+def _cause(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
+
+
+def _can_keep_kernels() -> bool:
+    folder = Path(os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache")))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
+
+
+def _keep_kernels_in_memory() -> None:
+    """CuPy then uses no folder, but its import still fails unless the folder exists."""
+    os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=os.sep)
 
 
 def list_cards() -> dict[str, str]:
     """Describe the CUDA versions and every visible card; nothing if CuPy is missing or sees none."""
     try:
-        cuda = _import_cupy().cuda
-    except BackendError:
+        return _cards(_import_cupy().cuda)
+    except Exception:  # the engine's announcement says why
         return {}
+
+
+def _cards(cuda: Any) -> dict[str, str]:
     versions = {"CUDA driver": cuda.runtime.driverGetVersion(), "CUDA runtime": cuda.runtime.runtimeGetVersion()}
     listed = {name: f"{version // 1000}.{version % 1000 // 10}" for name, version in versions.items()}
     for card in range(cuda.runtime.getDeviceCount()):
@@ -87,7 +121,12 @@ def _module(cupy: Any, card: int, file: str, macros: tuple) -> Any:
 
 @cache
 def _function(cupy: Any, card: int, kernel: source.Kernel) -> Any:
-    return _module(cupy, card, kernel.file, kernel.macros).get_function(kernel.name)
+    module = _module(cupy, card, kernel.file, kernel.macros)
+    try:
+        return module.get_function(kernel.name)
+    except OSError:  # the disk that holds CuPy's cache is full
+        _keep_kernels_in_memory()
+        return module.get_function(kernel.name)
 
 
 class Card(Device):
@@ -110,7 +149,7 @@ class Card(Device):
         try:  # a missing NVRTC shows only at the first compilation
             self.compile(source.Kernel("prepare.cu", "count_up"))
         except Exception as error:
-            raise BackendError(_advice(f"kernels do not compile ({str(error).strip().splitlines()[0]})")) from error
+            raise BackendError(_advice(f"kernels do not compile ({_cause(error)})")) from error
 
     def compile(self, kernel: source.Kernel) -> Any:
         """Return a kernel's function. CuPy keeps compiled code on disk."""
