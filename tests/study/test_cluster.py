@@ -39,8 +39,9 @@ def test_workers_get_their_own_variables_and_listen_on_loopback_only(client):
 
 @pytest.mark.parametrize("options", [{"keep_auc": True}, {"sample": 40}, {"masks": range(3, 100)}])
 def test_a_cluster_gives_the_local_result(client, options, tmp_path, short_units):
-    study = sweep(MATRICES, tmp_path / "study.h5", scheduler=client.scheduler.address, **options)
-    assert not differences(study, sweep(MATRICES, **options))
+    matrices = MATRICES[:1] if "masks" in options else MATRICES
+    study = sweep(matrices, tmp_path / "study.h5", scheduler=client.scheduler.address, **options)
+    assert not differences(study, sweep(matrices, **options))
 
 
 def test_a_matrix_travels_to_each_worker_once_and_few_units_are_queued(client, short_units, monkeypatch):

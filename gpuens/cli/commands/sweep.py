@@ -12,7 +12,6 @@ from gpuens.notices import log
 
 _COUNT = click.IntRange(1)
 _POSITIVE = click.FloatRange(0, min_open=True)
-_READING = ("label", "anomaly_label", "ignore", "keep", "sheet", "reference", "invert")
 
 
 def _masks(text: str, output: str) -> list[int]:
@@ -77,7 +76,7 @@ def sweep(scores: tuple[str, ...], output: str, procedures: tuple[str, ...], dry
 
     if settings["masks"] is not None:
         settings["masks"] = _masks(settings["masks"], output)
-    how_to_read = {name: settings.pop(name) for name in _READING}
+    how_to_read = {name: settings.pop(name) for name in reading.SCORE_OPTIONS}
     request = Sweep(scores, output, ",".join(procedures) if procedures else None, reading=how_to_read, **settings)
     if dry_run:
         click.echo(request.forecast())
