@@ -8,9 +8,11 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
+from gpuens import latex
 from gpuens.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,30 +24,38 @@ Cell = str | int | float | bool | None
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "[": "{[}",  # after a row's closing \\, LaTeX reads [ and * as its arguments
-        "*": "{*}",
-        "≥": r"$\geq$",
-        "≤": r"$\leq$",
-        "−": "$-$",
-    }
-)
 
 
-def render(frame: pd.DataFrame, format: str = "text", digits: int = 4) -> str:
+@dataclass(frozen=True)
+class Style:
+    """How a column appears in LaTeX.
+
+    Attributes
+    ----------
+    heading : str, optional
+        In place of the column's name.
+    digits : int, optional
+        In place of the table's.
+    best : {"max", "min", "row"}, optional
+        Set the column's highest or lowest value in bold, or in each row the highest of all the "row" columns.
+    """
+
+    heading: str | None = None
+    digits: int | None = None
+    best: Literal["max", "min", "row"] | None = None
+
+
+def render(
+    frame: pd.DataFrame, format: str = "text", digits: int = 4, styles: Mapping[str, Style] | None = None
+) -> str:
     """Return a table in one of `FORMATS`, without a final newline.
 
     Named index levels become leading columns; unnamed ones are dropped. Text and LaTeX show floats with `digits`
     decimals; CSV and JSON (a list with one object per row) keep full precision. A missing value is empty, or null.
     Text stays text: it is escaped for LaTeX, and in CSV gets a leading ``'`` where a spreadsheet would run it.
+
+    LaTeX follows the columns' `styles`. It moves ``X_low`` and ``X_high``, or ``X_std``, into the cell of ``X``, and
+    ``low`` and ``high`` into the cell before them.
     """
     if format not in FORMATS:
         raise InputError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
@@ -58,7 +68,7 @@ def render(frame: pd.DataFrame, format: str = "text", digits: int = 4) -> str:
         return _csv(header, rows)
     if format == "json":
         return _json(header, rows)
-    return _text(header, rows, digits) if format == "text" else _latex(header, rows, digits)
+    return _text(header, rows, digits) if format == "text" else _latex(header, rows, digits, styles or {})
 
 
 def _plain(value: object) -> Cell:
@@ -83,35 +93,65 @@ def _json(header: list[str], rows: list[list[Cell]]) -> str:
 
 
 def _text(header: list[str], rows: list[list[Cell]], digits: int) -> str:
-    head, *body = _aligned(header, rows, digits, str)
-    rule = ["-" * _width(cell) for cell in head]
-    return "\n".join("  ".join(line).rstrip() for line in (head, rule, *body))
-
-
-def _latex(header: list[str], rows: list[list[Cell]], digits: int) -> str:
-    cells = _aligned(header, rows, digits, lambda text: text.translate(_LATEX))
-    head, *body = (" & ".join(line) + r" \\" for line in cells)
-    sides = "".join("r" if _is_numeric(rows, j) else "l" for j in range(len(header)))
-    return "\n".join(
-        [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
-    )
-
-
-def _aligned(header: list[str], rows: list[list[Cell]], digits: int, escape: Callable[[str], str]) -> list[list[str]]:
-    """Return the header and rows as padded strings: numbers to the right, text to the left."""
-
-    def show(cell: Cell) -> str:
-        if isinstance(cell, float):
-            return f"{cell:z.{digits}f}"
-        return "" if cell is None else escape(_CONTROL.sub(" ", str(cell)))
-
-    lines = [[show(cell) for cell in line] for line in (list[Cell](header), *rows)]
+    lines = [[_shown(cell, digits) for cell in line] for line in (list[Cell](header), *rows)]
     for j in range(len(header)):
         width, right = max(_width(line[j]) for line in lines), _is_numeric(rows, j)
         for line in lines:
             padding = " " * (width - _width(line[j]))
             line[j] = padding + line[j] if right else line[j] + padding
-    return lines
+    lines.insert(1, ["-" * _width(cell) for cell in lines[0]])
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def _latex(header: list[str], rows: list[list[Cell]], digits: int, styles: Mapping[str, Style]) -> str:
+    margins = {j: _margin_columns(header, j) if _is_numeric(rows, j) else [] for j in range(len(header))}
+    merged = {j for columns in margins.values() for j in columns}
+    shown = {j: styles.get(name, Style()) for j, name in enumerate(header) if j not in merged}
+    places = {j: digits if style.digits is None else style.digits for j, style in shown.items()}
+    best = _best_cells(rows, shown, places)
+
+    def entry(i: int, j: int) -> latex.Entry:
+        ends = [_shown(rows[i][k], places[j]) for k in margins[j] if rows[i][k] is not None]
+        margin = "[{}, {}]".format(*ends) if len(ends) == 2 else f"± {ends[0]}" if ends else ""
+        return latex.Entry(_shown(rows[i][j], places[j]), margin, (i, j) in best)
+
+    return latex.table(
+        [_shown(style.heading or header[j], digits) for j, style in shown.items()],
+        [[entry(i, j) for j in shown] for i in range(len(rows))],
+        [_is_numeric(rows, j) for j in shown],
+    )
+
+
+def _margin_columns(header: list[str], j: int) -> list[int]:
+    """Return the positions of the columns that hold the interval or the spread of column `j`."""
+    if header[j + 1 : j + 3] == ["low", "high"]:
+        return [j + 1, j + 2]
+    for endings in (("_low", "_high"), ("_std",)):
+        if all(header[j] + ending in header for ending in endings):
+            return [header.index(header[j] + ending) for ending in endings]
+    return []
+
+
+def _best_cells(rows: list[list[Cell]], styles: dict[int, Style], places: dict[int, int]) -> set[tuple[int, int]]:
+    """Return the row and column of each best value. Values that print alike are equally good."""
+    rivals: dict[tuple[str, int], dict[tuple[int, int], float]] = {}
+    for i, row in enumerate(rows):
+        for j, style in styles.items():
+            if style.best and isinstance(value := row[j], int | float):
+                among = ("row", i) if style.best == "row" else ("column", j)
+                rivals.setdefault(among, {})[i, j] = round(-value if style.best == "min" else value, places[j])
+    best: set[tuple[int, int]] = set()
+    for values in rivals.values():
+        top = max(values.values())
+        if min(values.values()) < top:
+            best.update(cell for cell, value in values.items() if value == top)
+    return best
+
+
+def _shown(cell: Cell, digits: int) -> str:
+    if isinstance(cell, float):
+        return f"{cell:z.{digits}f}"
+    return "" if cell is None else _CONTROL.sub(" ", str(cell))
 
 
 def _is_numeric(rows: list[list[Cell]], column: int) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from gpuens.errors import InputError
-from gpuens.tabulate import render
+from gpuens.tabulate import Style, render
 
 FRAME = pd.DataFrame(
     {"auc": [1 / 3, np.nan], "subsets": [7, 1200]}, index=pd.Index(["max:clip1", "irt"], name="procedure")
@@ -61,6 +61,18 @@ def test_latex_escapes_text():
     assert lines[0] == r"\begin{tabular}{lr}"
     assert lines[2].startswith(r"a\_b ")
     assert lines[4] == r"{[}\textbackslash{}input\{x\}] 5\% \& \$ & 0.5 \\"
+
+
+def test_latex_has_the_best_in_bold_and_intervals_in_their_cell():
+    frame = pd.DataFrame({"x": [0.501, 0.499, -1], "low": [0, np.nan, -2], "high": [1, np.nan, 0], "y": [3.0, 1, 2]})
+    styles = {"x": Style("X", best="max"), "y": Style(digits=0, best="min")}
+    assert render(frame.assign(y_std=[1, 2, np.nan]), "latex", 1, styles).splitlines()[2:7] == [
+        r"X & y \\",
+        r"\midrule",
+        r"\textbf{0.5} {\scriptsize [0.0, 1.0]} & 3 {\scriptsize $\pm$ 1} \\",
+        r"\textbf{0.5} & \textbf{1} {\scriptsize $\pm$ 2} \\",
+        r"$-$1.0 {\scriptsize [$-$2.0, 0.0]} & 2 \\",
+    ]
 
 
 def test_a_table_without_rows_keeps_its_header():
