@@ -1,9 +1,9 @@
-"""How long `gpuens report` and `gpuens demo` take, start-up included.
+"""How long `gpuens report`, `gpuens compare` and `gpuens demo` take, start-up included.
 
-    python benchmarks/report.py STUDY.h5 [--demo]
+    python benchmarks/report.py STUDY.h5 [--scores DIR] [--demo]
 
-The report is first checked against the study's own Table I. The demo starts with empty caches, so it compiles
-everything, and then runs again.
+The report is first checked against the study's own Table I, and the comparison against `gpuens.evaluate`. The demo
+starts with empty caches, so it compiles everything, and then runs again.
 """
 
 import argparse
@@ -16,6 +16,8 @@ from pathlib import Path
 
 import gpuens
 from gpuens import environment
+
+ENSEMBLES = ("iforest+knn+gmm@mean:zscore", "paper", "knn", "gmm+kde@max:zscore", "all@irt")
 
 
 def timed(label: str, folder: str, *words: str, **variables: str) -> None:
@@ -30,9 +32,24 @@ def timed(label: str, folder: str, *words: str, **variables: str) -> None:
     print(f"{label}: {wall:.1f} s wall, {cpu:.1f} s CPU, {megabytes:.0f} MB")
 
 
+def time_comparison(scores: Path, folder: str) -> None:
+    comparison = gpuens.compare(scores, ENSEMBLES)
+    first, ours = comparison.ensembles[0], comparison.by_dataset()[ENSEMBLES[0]]
+    for name in ours.index.intersection(list(comparison.matrices)):
+        matrix = comparison.matrices[name].take(detectors=first.within(comparison.matrices[name].names))
+        if abs(gpuens.evaluate(matrix, "mean:zscore", backend="cpu")[0, -1] - ours[name]) > 1e-12:
+            sys.exit(f"The comparison's AUC on {name} is not the engine's.")
+    words = ["compare", str(scores), *(f"--ensemble={ensemble}" for ensemble in ENSEMBLES)]
+    for _ in range(3):
+        timed("compare of five ensembles", folder, *words)
+    timed("compare with its figure", folder, *words, "--figure", "ranks.pdf")
+    timed("added value", folder, "compare", str(scores), "-e", "all@max:minmax", "--show", "added-value")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("study", type=Path)
+    parser.add_argument("--scores", type=Path, help="the study's score matrices, to time compare on")
     parser.add_argument("--demo", action="store_true", help="time the demo too")
     arguments = parser.parse_args()
     print(environment.summary())
@@ -47,6 +64,8 @@ def main() -> None:
             timed("report", folder, "report", path, "-o", "r.html", "--overwrite")
         timed("report with PDF figures", folder, "report", path, "-o", "f.html", "--figures", "figures")
         timed("analyse", folder, "analyse", path)
+        if arguments.scores:
+            time_comparison(arguments.scores.resolve(), folder)
         if arguments.demo:
             caches = {name: str(Path(folder, name)) for name in ("GPUENS_CACHE", "NUMBA_CACHE_DIR", "MPLCONFIGDIR")}
             for label in ("demo, first run", "demo, second run"):

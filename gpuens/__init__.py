@@ -23,6 +23,8 @@ _HOMES = {
     "analyse": "analysis.answers",
     "findings": "analysis.findings",
     "report": "analysis.report",
+    "compare": "analysis.comparison",
+    "format_table": "analysis.tables",
     "Scorer": "detectors.scoring",
     "fetch": "data.yano",
     "read_split": "detectors.scoring",

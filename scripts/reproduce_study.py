@@ -18,8 +18,10 @@ import click
 import pandas as pd
 
 import gpuens
-from gpuens.analysis.answers import Analysis, Unsupported
-from gpuens.analysis.findings import estimate, printable, scope
+from gpuens.analysis.answers import Analysis
+from gpuens.analysis.contest import Unsupported
+from gpuens.analysis.findings import scope
+from gpuens.analysis.wording import estimate, printable
 from gpuens.cli import options
 from gpuens.engine.engine import Engine
 from gpuens.errors import PartialFailure

@@ -8,6 +8,7 @@ from math import comb
 
 import numpy as np
 
+from gpuens.analysis.metrics import chance
 from gpuens.engine.summary import Summary
 from gpuens.study.dataset import Dataset
 
@@ -51,11 +52,26 @@ def shapley(dataset: Dataset, summary: Summary, metric: str) -> Columns:
     """
     width = len(dataset.names)
     holding, totals = summary.detector_auc, summary.measures[0, :, :1].copy()
-    totals[0] = 0.5 if metric == "auc" else dataset.anomalies / dataset.rows
+    totals[0] = chance(metric, dataset.anomaly_rate)
     values = ((holding[1:] - (totals - holding)[:-1]) / _binomials(width - 1)[:, None]).mean(axis=0)
     if int(summary.subsets.sum()) < 2**width - 1:
         values[:] = np.nan
     return {"detector": np.array(dataset.names, object), "shapley": values, "excess": values - values.mean()}
+
+
+def pool_without(dataset: Dataset, summary: Summary, metric: str) -> Columns:
+    """The whole pool, and the pool without each detector: the only subset one short of it that lacks the detector."""
+    width = len(dataset.names)
+    totals, counts = summary.measures[0, :, 0], summary.subsets
+    without = _mean(
+        totals[width - 1] - summary.detector_auc[width - 1], counts[width - 1] - summary.detector_subsets[width - 1]
+    )
+    return {
+        "detector": np.array(dataset.names, object),
+        "alone": dataset.singles,
+        "pool_with": np.full(width, _mean(totals, counts)[width]),
+        "pool_without": without if width > 1 else np.array([chance(metric, dataset.anomaly_rate)]),
+    }
 
 
 def sizes(dataset: Dataset, summary: Summary, largest: int) -> Columns:

@@ -1,29 +1,31 @@
 """Which procedures can be told apart: Friedman's test, then Wilcoxon's on every pair, with Holm's correction."""
 
 from dataclasses import dataclass
+from math import comb
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 ALPHA = 0.05
-_DECIMALS = 12  # means that differ only by the order of summation must tie
+DECIMALS = 12  # means that differ only by the order of summation must tie
 _MOST_FOR_EXACT_TEST = 50
 
 
 @dataclass(frozen=True)
 class RankTest:
-    """A comparison of procedures in which every data set counts once.
+    """A comparison of procedures in which every source counts once.
 
     Attributes
     ----------
     mean_ranks : Series
-        By procedure, best first. On each data set the best has rank 1, and ties share their ranks.
+        By procedure, best first. On each source the best has rank 1, and ties share their ranks.
     friedman : float
         The p-value of Friedman's test; NaN for two procedures, which need none.
     p_values : DataFrame
         Two-sided Wilcoxon signed-rank tests, adjusted for all pairs; in the order of `mean_ranks` both ways.
     datasets : int
+        How many sources there are.
     """
 
     mean_ranks: pd.Series
@@ -38,9 +40,8 @@ class RankTest:
 
     @property
     def datasets_needed(self) -> int:
-        """The fewest data sets with which a pair could differ: 2^(1 − n) is the least p-value that n give."""
-        pairs = len(self.mean_ranks) * (len(self.mean_ranks) - 1) / 2
-        return int(np.log2(pairs / ALPHA)) + 2
+        """The fewest sources with which a pair could differ."""
+        return sources_needed(comb(len(self.mean_ranks), 2))
 
     def groups(self) -> list[list[str]]:
         """Return the longest runs of procedures, next to each other in rank, of which no two differ."""
@@ -57,11 +58,11 @@ class RankTest:
 
 def ranks(scores: pd.DataFrame) -> pd.DataFrame:
     """Rank each row's values, the highest first."""
-    return scores.round(_DECIMALS).rank(axis=1, ascending=False)
+    return scores.round(DECIMALS).rank(axis=1, ascending=False)
 
 
 def rank_test(scores: pd.DataFrame) -> RankTest:
-    """Compare two or more columns (procedures; higher is better) over two or more rows (data sets)."""
+    """Compare two or more columns (procedures; higher is better) over two or more rows (sources)."""
     mean_ranks = ranks(scores).mean().sort_values(kind="stable").rename("mean_rank")
     names = mean_ranks.index
     if len(names) < 3:
@@ -77,6 +78,17 @@ def rank_test(scores: pd.DataFrame) -> RankTest:
     return RankTest(mean_ranks, friedman, pd.DataFrame(p_values, names, names.rename("other")), len(scores))
 
 
+def planned_tests(scores: pd.DataFrame, against: str) -> pd.Series:
+    """Test every column against one that was named beforehand, adjusting for those comparisons alone."""
+    gaps = scores.drop(columns=against).sub(scores[against], axis=0)
+    return pd.Series(holm(_wilcoxon(gaps.to_numpy().T)), gaps.columns).reindex(scores.columns, fill_value=1.0)
+
+
+def sources_needed(comparisons: int) -> int:
+    """Return the fewest sources with which anything could differ: 2^(1 − n) is the least p-value that n give."""
+    return int(np.log2(comparisons / ALPHA)) + 2
+
+
 def holm(p_values: np.ndarray) -> np.ndarray:
     """Adjust p-values by Holm's step-down method."""
     order = np.argsort(p_values)
@@ -87,7 +99,7 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 
 def _wilcoxon(differences: np.ndarray) -> np.ndarray:
     """Test each row. Zeros are dropped here, since one in any row would change SciPy's method for all."""
-    differences = differences.round(_DECIMALS)
+    differences = differences.round(DECIMALS)
     counts = np.count_nonzero(differences, axis=1)
     p_values = np.ones(len(differences))
     for count in np.unique(counts[counts > 0]):

@@ -16,7 +16,13 @@ weighting = click.option(
     "--weighting",
     type=click.Choice(["dataset", "subset"]),
     default="dataset",
-    help="Count each data set once, or each subset.",
+    help="Count each data set (or source) once, or each subset.",
+)
+sources = click.option(
+    "--sources",
+    metavar="FILE",
+    type=click.Path(),
+    help="A table with the columns dataset and source. Variants of one source count once.",
 )
 _procedure = click.option("-p", "--procedure", metavar="NAME", show_default="the best", help="The one to look into.")
 _datasets = click.option("--dataset", "datasets", metavar="NAME", multiple=True, help="Only this data set; repeatable.")
@@ -24,4 +30,4 @@ _datasets = click.option("--dataset", "datasets", metavar="NAME", multiple=True,
 
 def shared(command: Callable) -> Callable:
     """Pass `procedure` and the keyword arguments of `gpuens.analyse`."""
-    return _procedure(baseline(weighting(_datasets(options.seed(command)))))
+    return _procedure(baseline(weighting(_datasets(sources(options.seed(command))))))

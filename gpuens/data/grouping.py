@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from gpuens.data import formats
+from gpuens.data.frames import whole_frame
 from gpuens.data.names import key, listing
 from gpuens.errors import InputError
 from gpuens.files import PathLike
@@ -180,13 +181,12 @@ def _loosely(name: str) -> str:
 
 def _read_sources(path: Path) -> list[tuple[str, str]]:
     """Return the pairs of data set and source in a table. A row with either cell empty says nothing."""
-    pairs = []
-    for frame in formats.read_frames(path):
-        headings = [key(heading) for heading in frame.columns]
-        if "dataset" not in headings or "source" not in headings:
-            raise InputError(f"{path} needs the columns 'dataset' and 'source'. It has {listing(frame.columns)}.")
-        cells = frame.iloc[:, [headings.index("dataset"), headings.index("source")]].dropna()
-        pairs += [(_text(dataset), _text(source)) for dataset, source in cells.to_numpy()]
+    frame = whole_frame(path, formats.FileOptions(verbatim=lambda column: True))
+    headings = [key(heading) for heading in frame.columns]
+    if "dataset" not in headings or "source" not in headings:
+        raise InputError(f"{path} needs the columns 'dataset' and 'source'. It has {listing(frame.columns)}.")
+    cells = frame.iloc[:, [headings.index("dataset"), headings.index("source")]].dropna()
+    pairs = [(_text(dataset), _text(source)) for dataset, source in cells.to_numpy()]
     return [pair for pair in pairs if all(pair)]
 
 

@@ -3,9 +3,12 @@ from itertools import combinations, permutations
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import gpuens
-from tests.analysis.studies import PROCEDURES, full, matrices, mean_holding, sweep, values
+from gpuens.analysis.findings import scope
+from gpuens.analysis.ranks import holm
+from tests.analysis.studies import PROCEDURES, full, graded, matrices, mean_holding, repeated, sweep, values
 from tests.matrices import make_matrix
 
 P = "max:minmax"
@@ -133,7 +136,7 @@ def test_size_limits_and_masks_say_so():
     assert "at most 4" in limited.caveats()[0]
     with pytest.raises(gpuens.InputError, match="--max-size"):
         limited.shapley()
-    assert "given as masks" in gpuens.analyse(sweep(masks=[7, 11])).caveats()[0]
+    assert "given as masks" in gpuens.analyse(sweep(matrices()[0], masks=[7, 11])).caveats()[0]
 
 
 def test_a_pool_with_one_counted_subset_does_not_dilute_contributions():
@@ -151,18 +154,14 @@ def test_few_data_sets_get_no_intervals():
 
 
 def test_findings_name_the_winner_and_the_detector_that_hurts():
-    given = []
-    for seed in range(8):
-        random = np.random.default_rng(seed)
-        labels = np.arange(60) < 30
-        scores = random.normal(size=(60, 5)) + labels[:, None] * [2, 0.5, 0.5, 0.5, -2]
-        names = ["sharp", "a", "b", "c", "upside-down"]
-        given.append(gpuens.ScoreMatrix(scores, labels, random.normal(size=(50, 5)), names, name=str(seed)))
+    given = graded(8)
     found = gpuens.findings(gpuens.analyse(sweep(given, procedures="mean:zscore,min:clip1")))
     assert found["Procedure"].startswith("mean:zscore has the highest")
     assert "differs from every other" in found["How sure"]
-    assert "sharp helps most" in found["Detectors"]
-    assert "clearly hurt: upside-down" in found["Detectors"]
+    assert "sharp is furthest above the average member" in found["Detectors"]
+    assert "worse than the average member: upside-down" in found["Detectors"]
+    assert "add to the rest of the pool: sharp" in found["Added value"]
+    assert "better without: upside-down" in found["Added value"]
     assert "optimistic" in found["Best ensemble"]
 
 
@@ -177,3 +176,114 @@ def test_bad_requests_name_their_cause():
     ]:
         with pytest.raises(gpuens.InputError, match=message):
             request()
+
+
+def test_repeats_are_averaged_before_anything_is_resampled_or_tested():
+    study = sweep(repeated([3, 1, 2, 2, 2, 2]))
+    analysis = gpuens.analyse(study)
+    each = study.by_dataset()["auc"].unstack()[[*PROCEDURES]]
+    tables = each.groupby(lambda name: name.split("-")[0])
+    np.testing.assert_allclose(analysis.scores, tables.mean())
+    np.testing.assert_allclose(analysis.table()["auc"], tables.mean().mean())
+    np.testing.assert_allclose(analysis.table()["auc"], study.table()["auc"])
+    np.testing.assert_allclose(analysis.repeats(P)[["auc", "std"]], tables[P].agg(["mean", "std"]))
+    assert analysis.rank_test.datasets == analysis.contributions()["datasets"].max() == 6
+    assert analysis.sizes()["datasets"].max() == 6
+    assert "on 6 data sets, with 1 to 3 repeats each" in scope(analysis)
+    assert f"at most {tables[P].std().max():.3f}" in gpuens.findings(analysis, P)["Repeats"]
+    assert [dataset.name for dataset in gpuens.analyse(study, datasets="t2").datasets] == ["t2-0", "t2-1"]
+
+
+@pytest.mark.parametrize("weighting", WEIGHTS)
+def test_copies_within_a_source_add_no_certainty(weighting):
+    copies = [
+        gpuens.ScoreMatrix(m.scores, m.labels, m.reference, m.names, name=f"{m.name}{copy}")
+        for m in matrices()
+        for copy in "abc"
+    ]
+    sources = {matrix.name: matrix.name[:-1] for matrix in copies}
+    grouped = gpuens.analyse(sweep(copies), sources=sources, weighting=weighting)
+    plain = gpuens.analyse(full(), weighting=weighting)
+    pd.testing.assert_frame_equal(grouped.ranking(), plain.ranking())
+    pd.testing.assert_frame_equal(grouped.contributions().iloc[:, :3], plain.contributions().iloc[:, :3])
+    assert "18 data sets from 6 sources" in scope(grouped)
+
+
+def test_namesakes_that_may_be_repeats_are_pointed_out():
+    analysis = gpuens.analyse(sweep([make_matrix(seed=seed) for seed in range(5)]))
+    assert "If they are repeats" in analysis.caveats()[0]
+
+
+def test_a_named_procedure_is_corrected_only_for_its_own_comparisons():
+    analysis = gpuens.analyse(
+        sweep(graded(9, copy=True), procedures="mean:zscore,min:zscore,min:clip1,pow2:clip1,max:clip1")
+    )
+    scores = analysis.scores
+    raw = [stats.wilcoxon(scores[name], scores["mean:zscore"]).pvalue for name in scores.columns[1:]]
+    ranking = analysis.ranking("mean:zscore").loc[scores.columns[1:]]
+    np.testing.assert_allclose(ranking["p_holm"], holm(np.array(raw)))
+    np.testing.assert_allclose(analysis.pairwise("mean:zscore")["p_holm"], ranking["p_holm"])
+    assert analysis.leader == "mean:zscore"
+    assert (analysis.ranking().loc[scores.columns[1:], "p_holm"] > ranking["p_holm"]).all()
+    assert ranking["losses"].tolist() == scores.iloc[:, 1:].lt(scores["mean:zscore"], axis=0).sum().tolist()
+    assert "its 4 comparisons, it is ahead of 4" in gpuens.findings(analysis, "mean:zscore")["How sure"]
+    assert "It is behind mean:zscore" in gpuens.findings(analysis, "pow2:clip1")["How sure"]
+
+
+def test_added_value_is_the_pool_with_and_without():
+    analysis = gpuens.analyse(full())
+    for name, row in analysis.added_value(P).iterrows():
+
+        def without(n, name=name):
+            return values(n, P)[frozenset(matrices()[n].names) - {name}]
+
+        whole = average("dataset", name, lambda n: values(n, P)[frozenset(matrices()[n].names)])
+        lacking = average("dataset", name, without)
+        assert row[["pool_with", "pool_without", "pool_gain"]].tolist() == pytest.approx(
+            [whole, lacking, whole - lacking]
+        )
+    under_all, one = analysis.detectors().loc[P].sort_index(), analysis.added_value(P).sort_index()
+    pd.testing.assert_frame_equal(under_all[one.columns], one)
+    np.testing.assert_allclose(under_all["contribution_low"], analysis.contributions(P)["low"].sort_index())
+    with pytest.raises(gpuens.InputError, match="gpuens compare"):
+        gpuens.analyse(sweep(max_size=4)).added_value()
+
+
+@pytest.mark.parametrize("procedure", ["mean:zscore", "max:zscore"])
+def test_a_copy_is_better_than_the_average_member_and_adds_nothing(procedure):
+    analysis = gpuens.analyse(sweep(graded(8, copy=True), procedures=procedure))
+    assert analysis.contributions().loc["copy", "low"] > 0
+    assert analysis.added_value().loc["copy", ["twin", "adds"]].tolist() == ["sharp", False]
+    found = gpuens.findings(analysis)
+    assert "help" not in " ".join(found)
+    assert "no detector clearly adds" in found["Added value"]
+
+
+def test_average_precision_always_comes_with_the_anomaly_rate():
+    given = [make_matrix(anomalies=n, normals=40 - n) for n in (4, 8, 18)]
+    for matrix, name in zip(given, "abc", strict=True):
+        matrix.name = name
+    analysis = gpuens.analyse(sweep(given, metric="ap"))
+    for view in ("table", "ranking", "contributions", "interactions", "shapley", "sizes", "added_value", "detectors"):
+        assert getattr(analysis, view)()["anomaly_rate"].tolist()[0] == pytest.approx(0.25)
+    for frame in (analysis.repeats(), analysis.best_subsets(), analysis.shapley(by_dataset=True)):
+        assert frame["anomaly_rate"].unique().tolist() == [0.1, 0.2, 0.45]
+    assert "25.0% of the test rows" in gpuens.findings(analysis)["Anomaly rate"]
+    assert "only 2.0% are" in gpuens.findings(gpuens.analyse(sweep(repeated([1]), metric="ap")))["Anomaly rate"]
+
+
+def test_a_size_finding_says_which_sizes_it_rests_on():
+    analysis = gpuens.analyse(sweep(make_matrix(width=12), sample=130))
+    sizes = analysis.sizes().index
+    assert f"only the sizes {sizes[0]} to {sizes[-1]} of 12" in gpuens.findings(analysis)["Size"]
+    assert "only the sizes" not in gpuens.findings(gpuens.analyse(full()))["Size"]
+
+
+def test_findings_say_what_was_left_out():
+    m = make_matrix()
+    matrix = gpuens.ScoreMatrix(
+        m.scores, m.labels, left_out={"sod": "it timed out"}, notes=["Left out 'id'."], name="t"
+    )
+    analysis = gpuens.analyse(sweep(matrix))
+    assert gpuens.findings(analysis)[["Left out", "Notes"]].tolist() == ["sod on t: it timed out.", "t: Left out 'id'."]
+    assert analysis.left_out()["why"].tolist() == ["it timed out", "Left out 'id'."]

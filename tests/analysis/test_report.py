@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import gpuens
-from gpuens.analysis import figures
-from tests.analysis.studies import AWKWARD, full, matrices, sweep
+from gpuens.analysis import drawing, figures
+from gpuens.procedures import descriptions, registry
+from tests.analysis.studies import AWKWARD, full, graded, matrices, repeated, sweep
 from tests.matrices import make_matrix
 
 
@@ -37,7 +38,7 @@ def test_the_page_is_whole_and_self_contained(tmp_path):
     assert all(source.startswith("data:") for source in page.all("img", "src"))
     assert {href[1:] for href in page.all("a", "href")} <= {attributes.get("id") for _, attributes in page.tags}
     assert (page.all("script", "src"), page.all("link", "href")) == ([None], [])
-    choices = {a["data-choice"]: "hidden" in a for _, a in page.tags if "data-choice" in a}
+    choices = {a["data-choice"]: "hidden" in a for _, a in page.tags if " " in a.get("data-choice", "")}
     assert choices == {"members dataset": True, "members subset": False, "pool dataset": True, "pool subset": True}
     for baseline, weighting in map(str.split, choices):
         assert all(f"{value:+z.4f}" in page.text for value in study.table(baseline, weighting)["dauc_best"])
@@ -85,3 +86,50 @@ def test_figures_show_the_analysis_numbers():
     assert cell(figures.heat_map(analysis, name).axes[0], "max", "minmax") == analysis.table().loc[name, "auc"]
     axes = figures.interactions(analysis, name).axes[0]
     assert cell(axes, "a", "c") == cell(axes, "c", "a") == analysis.interactions(name).loc[("a", "c"), "interaction"]
+
+
+def test_the_heat_map_has_a_scale_on_which_a_failure_stands_out():
+    values = np.array([0.26, *np.linspace(0.9, 0.95, 49)])
+    colours = figures._colour_scale(values)(values)
+    assert (np.diff(colours) > 0).all()
+    assert colours[1] - colours[0] > 0.3 < colours[-1] - colours[1]
+    figure = figures.heat_map(gpuens.analyse(full()), None)
+    assert figure.axes[-1].get_label() == "<colorbar>"
+
+
+@pytest.mark.parametrize("named", [None, "min:zscore"])
+def test_the_diagram_marks_the_procedures_that_the_findings_call_alike(named):
+    analysis = gpuens.analyse(
+        sweep(graded(12, copy=True), procedures="mean:zscore,mean:minmax,min:zscore,min:minmax,pow2:clip1")
+    )
+    marked = [line.get_label() for line in figures.critical_difference(analysis, named).axes[0].lines]
+    said = gpuens.findings(analysis, named)["How sure"].split("cannot be told apart from ")[1].rstrip(".")
+    assert [label for label in marked if not label.startswith("_")] == said.split(", ")
+
+
+def test_shortened_names_stay_distinct():
+    grid = [f"autoencoder:hidden_neuron_list={n}:epoch_num=100:batch_size=32" for n in (16, 32, 64)]
+    assert ["=16" in name for name in drawing.short_names(grid)] == [True, False, False]
+    names = [*grid, "a\tb", "a\nb", *("w" * 100 + a + "w" * 100 + b + "w" * 100 for a in "xy" for b in "xy")]
+    assert len({*drawing.short_names(names)}) == len(names)
+    assert max(map(len, drawing.short_names(names))) < 45
+
+
+def test_every_built_in_procedure_is_described():
+    for procedure in [*registry.resolve(), *registry.resolve("aom:*,moa:*,*:rank,exemplar")]:
+        combiner, normaliser = descriptions.parts(procedure.name)
+        assert combiner == procedure.combiner in descriptions.COMBINERS
+        assert normaliser is None or normaliser == procedure.normaliser in descriptions.NORMALISERS
+    assert "registered for this study" in descriptions.describe("mine")
+
+
+def test_the_page_explains_its_terms_and_counts_repeats_once(tmp_path):
+    given = repeated([2, 2])
+    m = given[0]
+    names, notes = ["knn", *m.names[1:]], ["Left out the column 'id': it looks like an id."]
+    given[0] = gpuens.ScoreMatrix(m.scores, m.labels, m.reference, names, name=m.name, origin=m.origin, notes=notes)
+    page = Page(gpuens.report(sweep(given, procedures="mean:simple,irt,knn:5"), tmp_path / "r.html"))
+    for fact in (descriptions.describe("irt"), descriptions.NORMALISERS["simple"], "to a procedure: knn", *notes):
+        assert fact in page.text
+    assert "on 2 data sets, with 2 repeats each" in page.text
+    assert page.all("article", "id") == ["dataset-1", "dataset-2"]

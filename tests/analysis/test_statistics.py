@@ -7,6 +7,12 @@ from scipy import stats
 
 from gpuens.analysis.bootstrap import Bootstrap
 from gpuens.analysis.ranks import RankTest, holm, rank_test
+from gpuens.data.grouping import Grouping
+
+
+def apart(count):
+    own = {number: number for number in range(count)}
+    return Grouping(own, own)
 
 
 def long(values):
@@ -18,7 +24,7 @@ def test_intervals_match_scipys_with_weights_and_gaps(monkeypatch):
     random = np.random.default_rng(0)
     values, weights = random.normal(size=(60, 2)), random.uniform(1, 9, 60)
     values[::3, 1] = np.nan
-    ours = Bootstrap(pd.Series(weights), 0).average(long(values))
+    ours = Bootstrap(apart(60), 0, weights).average(long(values))
     assert ours["datasets"].tolist() == [60, 40]
 
     def mean(value, weight, axis=-1):
@@ -37,9 +43,17 @@ def test_intervals_match_scipys_with_weights_and_gaps(monkeypatch):
 def test_every_key_gets_its_own_interval_and_rare_keys_none():
     values = np.tile(np.arange(600.0), (5, 1))
     values[0, 7] = np.nan
-    frame = Bootstrap(pd.Series(np.ones(5)), 0).average(long(values)).sort_index()
+    frame = Bootstrap(apart(5), 0).average(long(values)).sort_index()
     expected = np.where(np.arange(600) == 7, np.nan, np.arange(600))
     np.testing.assert_allclose(frame[["low", "high"]].T, [expected, expected])
+
+
+def test_a_key_is_averaged_over_the_repeats_and_variants_that_have_it():
+    grouping = Grouping(dict(enumerate("aabcd")), {"a": "x", "b": "x", "c": "x", "d": "y"})
+    values = [[1, 1], [3, np.nan], [5, np.nan], [11, 7], [0, 2]]
+    frame = Bootstrap(grouping, 0).average(long(values))
+    assert frame[["value", "datasets"]].to_numpy().tolist() == [[(6 + 0) / 2, 4], [(4 + 2) / 2, 3]]
+    assert frame["low"].isna().all()
 
 
 def test_holm():

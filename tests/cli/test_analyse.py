@@ -28,6 +28,10 @@ def analyse(study, *words):
         ("contributions -p min:zscore", lambda a: a.contributions("min:zscore")),
         ("interactions", lambda a: a.interactions()),
         ("shapley --by-dataset", lambda a: a.shapley(by_dataset=True)),
+        ("pairwise -p min:zscore", lambda a: a.pairwise("min:zscore")),
+        ("repeats", lambda a: a.repeats()),
+        ("left-out", lambda a: a.left_out().set_index("dataset")),
+        ("added-value", lambda a: a.added_value().astype({"adds": object, "twin": float}).fillna(float("nan"))),
         ("sizes", lambda a: a.sizes()),
         ("best --top 2", lambda a: a.best_subsets(top=2)),
     ],
@@ -36,6 +40,15 @@ def test_each_view_prints_the_python_answer(study, words, answer):
     result = analyse(study, *f"--show {words} --baseline pool --weighting subset --seed 3 --format csv".split())
     expected = answer(gpuens.analyse(study, baseline="pool", weighting="subset", seed=3)).reset_index()
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(result.stdout)), expected, check_dtype=False)
+
+
+def test_sources_count_once_in_every_command(study, tmp_path):
+    (tmp_path / "sources.csv").write_text("dataset,source\nset0,a\nset1,a\nset2,a\n")
+    words = [str(study.path), "--sources", str(tmp_path / "sources.csv"), "--format", "csv"]
+    means = study.means()[:, :, 0]
+    for command in (["analyse", "--show", "table"], ["table"]):
+        printed = pd.read_csv(io.StringIO(CliRunner().invoke(main, command + words).stdout))
+        assert printed["auc"].tolist() == pytest.approx((means[:3].mean(axis=0) + means[3:].sum(axis=0)) / 4)
 
 
 def test_findings_come_by_default(study):

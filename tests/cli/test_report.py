@@ -32,10 +32,12 @@ def test_figures_are_saved_and_a_rerun_gives_the_same_bytes():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("s.h5 -o heat-map.pdf", "already exists"),
+        ("s.h5 -o heat-map.pdf", "name it heat-map.html"),
         ("s.h5 -o r.html --figures .", "heat-map.pdf already exists"),
         ("s.h5 -o r.html --figures heat-map.pdf", "is a file"),
-        ("s.h5 -o s.h5 --overwrite", "the study itself"),
+        ("s.h5 -o s.h5 --overwrite", "would replace s.h5"),
+        ("s.h5 -o list --sources list --overwrite", "would replace list"),
+        ("s.h5 -o r.csv", "Name it r.html"),
         ("s.h5 -o r.html --figure-format png", "needs --figures"),
         ("heat-map.pdf -o r.html", "not a gpuens study"),
     ],

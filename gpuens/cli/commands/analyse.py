@@ -6,9 +6,12 @@ import click
 
 from gpuens.cli import analysis_options, options
 from gpuens.notices import log
-from gpuens.tabulate import FORMATS, render
+from gpuens.tabulate import FORMATS
 
-_VIEWS = ("findings", "table", "ranking", "pairwise", "contributions", "interactions", "shapley", "sizes", "best")
+_VIEWS = (
+    "findings", "table", "ranking", "pairwise", "repeats", "contributions", "added-value", "interactions", "shapley",
+    "sizes", "best", "left-out",
+)  # fmt: skip
 _BY_DETECTOR = ("contributions", "interactions", "shapley")
 
 
@@ -29,33 +32,39 @@ def analyse(
 
     \b
     findings       the answers in plain sentences
-    table          the ten measures, with mean ranks and 95% intervals over data sets
+    table          the ten measures, with mean ranks and 95% intervals over sources
     ranking        procedures by AUC, each with its gap to the best, or to --procedure
-    pairwise       which pairs of procedures can be told apart
+    pairwise       which pairs of procedures can be told apart, or which from --procedure
+    repeats        each data set's mean AUC, and its spread between repeats
     contributions  mean AUC of the subsets that hold a detector, minus that of all
-    interactions   the same for a pair, minus the average for either one
+    added-value    the whole pool with and without each detector
+    interactions   mean AUC of the subsets that hold a pair, minus the average for either one
     shapley        each detector's exact Shapley value
     sizes          AUC against ensemble size
     best           the best subsets; optimistic, being picked on the same labels
+    left-out       the detectors, data sets and columns that were not used, and why
     """
     if by_dataset and show not in _BY_DETECTOR:
         raise click.UsageError(f"--by-dataset goes with --show {', '.join(_BY_DETECTOR)}.")
     if top and show != "best":
         raise click.UsageError("--top goes with --show best.")
-    if procedure and show in ("table", "pairwise"):
+    if procedure and show in ("table", "left-out"):
         raise click.UsageError(f"--show {show} covers all procedures, so it takes no --procedure.")
     from gpuens.analysis import answers, findings
+    from gpuens.analysis.tables import format_table
 
     analysis = answers.analyse(study, **settings)
     if show == "findings":
         frame = findings.findings(analysis, procedure)
-        click.echo(findings.as_text(analysis, frame) if format == "text" else render(frame.to_frame(), format))
+        click.echo(findings.as_text(analysis, frame) if format == "text" else format_table(frame.to_frame(), format))
         return
+    answer = getattr(analysis, "best_subsets" if show == "best" else show.replace("-", "_"))
     if show == "best":
-        frame = analysis.best_subsets(procedure, top)
-    elif show in ("table", "pairwise"):
-        frame = getattr(analysis, show)()
+        frame = answer(procedure, top)
+    elif show in ("table", "left-out"):
+        frame = answer()
     else:
-        frame = getattr(analysis, show)(procedure, **{"by_dataset": True} if by_dataset else {})
-        log.info(f"{'Against' if show == 'ranking' else 'Under'} {analysis.procedure(procedure)}:")
-    click.echo(render(frame.dropna(axis=1, how="all") if format in ("text", "latex") else frame, format))
+        frame = answer(procedure, by_dataset=True) if by_dataset else answer(procedure)
+        if show != "pairwise":
+            log.info(f"{'Against' if show == 'ranking' else 'Under'} {analysis.procedure(procedure)}:")
+    click.echo(format_table(frame, format))
