@@ -233,7 +233,7 @@ class Dataset:
         joined = {**self.done, **done}
         for name in (name for name in done if name in self.done):
             joined[name] = spans.union(self.done[name] + done[name])
-            if twice := spans.size(self.done[name]) + spans.size(done[name]) - spans.size(joined[name]):
+            if twice := spans.overlap(self.done[name], done[name]):
                 raise InputError(f"{twice:,} subsets of {self.name} would count twice under {name}.")
         return {name: joined[name] for name in self.procedures if name in joined}
 

@@ -1,6 +1,7 @@
 """`gpuens.merge`."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -114,12 +115,16 @@ def _holders(studies: Sequence[Study]) -> dict[str, list[tuple[Study, Dataset]]]
 def _joined(name: str, shares: Sequence[tuple[Study, Dataset]], procedures: tuple[str, ...]) -> Dataset:
     first = shares[0][1]
     joined = replace(first.blank(), name=name, procedures=procedures, assigned=((0, len(first.subsets)),))
-    owners: dict[str, set[str]] = {}  # for each procedure, the procedures of the parts that it is taken from
+    progress: dict[frozenset[str], float] = defaultdict(float)  # of each sweep, which its procedures identify
+    for study, dataset in shares:
+        progress[frozenset(study.procedures)] += dataset.evaluated / dataset.ensembles
+    owners: dict[str, frozenset[str]] = {}  # the first sweep to supply each procedure
     taken = []
-    for study, dataset in sorted(shares, key=lambda share: -share[1].evaluated / share[1].ensembles):
-        # Studies of different procedures may have some in common. Those are taken from the most finished one.
-        ours = set(study.procedures)
-        share = dataset.without({name for name in dataset.done if owners.setdefault(name, ours) != ours})
+    for study, dataset in sorted(shares, key=lambda share: -progress[frozenset(share[0].procedures)]):
+        # Sweeps of different procedures may have some in common. The more finished sweep supplies those.
+        sweep = frozenset(study.procedures)
+        common = [procedure for procedure in dataset.done if owners.setdefault(procedure, sweep) != sweep]
+        share = dataset.without({p for p in common if spans.overlap(joined.done[p], dataset.done[p])})
         try:
             joined = replace(joined, done=joined.covering(share.done), pieces=joined.pieces + share.pieces)
         except InputError as error:

@@ -20,6 +20,11 @@ def union(spans: Iterable[tuple[int, int]]) -> Spans:
     return tuple(joined)
 
 
+def overlap(one: Spans, other: Spans) -> int:
+    """Return how many positions are in both."""
+    return size(one) + size(other) - size(union(one + other))
+
+
 def without(spans: Spans, removed: Spans) -> Spans:
     """Return the positions in `spans` that are not in `removed`."""
     left = []

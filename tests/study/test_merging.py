@@ -88,6 +88,16 @@ def test_studies_of_different_procedures_are_joined(options, tmp_path):
         gpuens.merge([whole, unfinished], output, overwrite=True)
 
 
+def test_a_procedure_added_to_one_shard_costs_the_others_nothing(tmp_path):
+    paths = shards(tmp_path, 2)
+    sweep(MATRICES, paths[0], shard="1/2", procedures="min:clip1")
+    merged = gpuens.merge(paths, tmp_path / "study.h5", allow_partial=True)
+    assert merged.missing().startswith("min:clip1 on")
+    sweep(MATRICES, paths[1], shard="2/2", procedures="min:clip1")
+    merged = gpuens.merge(paths, tmp_path / "study.h5", overwrite=True)
+    assert not differences(merged, sweep(MATRICES, procedures=merged.procedures))
+
+
 def test_studies_of_different_data_sets_are_joined(tmp_path):
     a, b, other, output = (tmp_path / f"{name}.h5" for name in ("a", "b", "other", "study"))
     sweep(MATRICES[0], a)
