@@ -18,12 +18,12 @@ from pathlib import Path
 
 import numba
 import numpy as np
+from gpuens.detectors.models import build, seed_globals
 from threadpoolctl import threadpool_limits
 
 import gpuens
 from gpuens import environment
 from gpuens.cores import core_count
-from gpuens.detectors.models import build, seed_globals
 from gpuens.detectors.specs import resolve_detectors
 
 

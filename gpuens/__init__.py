@@ -40,7 +40,8 @@ _HOMES = {
     "Ensemble": "models.ensemble",
     "combine": "combining.score_arrays",
     "fit_combiner": "combining.score_arrays",
-    "load_model": "models.prediction",
+    "register_detector": "detectors.catalogue",
+    "load_model": "models.loading",
     "predict": "models.prediction",
     "select": "selection.selecting",
 }

@@ -13,10 +13,10 @@ import numpy as np
 
 from gpuens.data.preparation import Preparation
 from gpuens.errors import InputError
-from gpuens.files import PathLike, atomic_output
+from gpuens.files import PathLike, atomic_output, check_output
 from gpuens.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _HEADER = "gpuens-model.json"
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "pyod")
@@ -43,6 +43,8 @@ class ModelFile:
         Arrays of numbers or strings.
     versions : mapping of str to str
         The libraries that wrote it.
+    format_version : int
+        That of the file that it was read from. Saving writes the current one.
     """
 
     kind: str
@@ -50,6 +52,7 @@ class ModelFile:
     settings: Mapping[str, Any]
     arrays: Mapping[str, np.ndarray]
     versions: Mapping[str, str] = field(default_factory=_installed_versions)
+    format_version: int = FORMAT_VERSION
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the file, whole or not at all."""
@@ -60,7 +63,11 @@ class ModelFile:
             "preparation": self.preparation.to_dict(),
             "settings": dict(self.settings),
         }
-        with atomic_output(path, overwrite) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as file:
+        check_output(path, overwrite, holds=".model")
+        with (
+            atomic_output(path, overwrite) as temporary,
+            zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file,
+        ):
             file.writestr(_HEADER, json.dumps(header, indent=1))
             for name, array in self.arrays.items():
                 with file.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -85,7 +92,20 @@ class ModelFile:
                 if name.endswith(".npy")
             }
             preparation = Preparation.from_dict(header["preparation"])
-            return cls(header["kind"], preparation, header["settings"], arrays, header["versions"])
+            return cls(
+                header["kind"], preparation, header["settings"], arrays, header["versions"], header["format_version"]
+            )
+
+
+@contextmanager
+def damage_in(path: PathLike, kind: str) -> Iterator[None]:
+    """Turn the errors of rebuilding a model from settings and arrays that do not fit together into an InputError."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, SyntaxError) as error:
+        raise InputError(f"{path} is a damaged {kind} ({error!r}).") from None
 
 
 @contextmanager

@@ -168,7 +168,7 @@ def scored(data: Path | None, folder: Path, **how: Any) -> Path:
         with reported():
             gpuens.fetch("all", data)
     with reported():
-        gpuens.score_to_folder(data, folder / "scores", **how)
+        gpuens.score_to_folder(data, folder / "scores", as_published=True, **how)
     return folder / "scores"
 
 

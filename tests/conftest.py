@@ -1,5 +1,6 @@
 import pytest
 
+from gpuens.detectors import catalogue
 from gpuens.notices import log
 from gpuens.procedures import registry
 
@@ -14,7 +15,8 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def private_registry(monkeypatch):
-    """Forget the procedures that a test registers."""
+    """Forget the procedures and detectors that a test registers."""
+    monkeypatch.setattr(catalogue, "registered", {})
     for name in ("_normalisers", "_combiners"):
         monkeypatch.setattr(registry, name, dict(getattr(registry, name)))
 

@@ -39,7 +39,7 @@ def test_a_file_is_replaced_only_on_request(path):
 
 def test_a_newer_format_is_refused(path, monkeypatch):
     monkeypatch.setattr(model_file, "FORMAT_VERSION", 0)
-    with pytest.raises(InputError, match="format version 1, newer"):
+    with pytest.raises(InputError, match="format version 2, newer"):
         ModelFile.load(path)
 
 

@@ -2,16 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import listing, match_columns
 from gpuens.errors import InputError
 from gpuens.notices import log
-from gpuens.procedures.normalisers import Affine, fit_normaliser
+from gpuens.procedures.normalisers import Affine
+from gpuens.storable import storable
 
 SUPERVISED = "supervised"
 
@@ -19,7 +18,20 @@ _LARGEST_ZSCORE = 1e30  # no ScoreMatrix reaches it, and no procedure overflows 
 _ROWS_PER_BLOCK = 4096
 
 
-class Combiner(ABC):
+class Rule(ABC):
+    """The arithmetic of a combiner: a frozen procedure or a supervised head."""
+
+    @abstractmethod
+    def score(self, columns: np.ndarray) -> np.ndarray:
+        """Score finite, C-ordered (members, rows)."""
+
+    @abstractmethod
+    def recipe(self) -> dict[str, Any]:
+        """Return what another program needs to combine alike, as lists and numbers."""
+
+
+@storable
+class Combiner:
     """Turns the members' scores into one. It is frozen: a row's score never depends on the other rows.
 
     Attributes
@@ -29,37 +41,29 @@ class Combiner(ABC):
         The detectors it uses.
     names : tuple of str
         The columns of an array given to `combine`; they include the members.
-    matrix : ScoreMatrix
-        The members' scores that it was fitted on.
+    rule : Rule
+    zscore : Affine
+        The members' means and standard deviations on the reference rows.
     far : ndarray
-        For each member, the score above which a row counts as an anomaly whatever the procedure says.
+        For each member, the score above which a row counts as an anomaly whatever the rule says.
+    highest : float
+        The highest combined score at fit.
     """
 
-    def __init__(self, matrix: ScoreMatrix, procedure: str, seed: int) -> None:
-        self.matrix, self.procedure, self.seed = matrix, procedure, seed
-        self.members = self.names = matrix.names
-        zscore = fit_normaliser("zscore", matrix.reference.T)
-        assert isinstance(zscore, Affine)
-        self.zscore, self.far = zscore, np.full(len(self.members), np.inf)
+    procedure: str
+    members: tuple[str, ...]
+    names: tuple[str, ...]
+    rule: Rule
+    zscore: Affine
+    far: np.ndarray
+    highest: float
 
     def __repr__(self) -> str:
         return f"<Combiner {self.procedure} of {listing(self.members)}>"
 
-    @abstractmethod
-    def _score(self, columns: np.ndarray) -> np.ndarray:
-        """Score finite, C-ordered (members, rows)."""
-
-    @abstractmethod
     def recipe(self) -> dict[str, Any]:
         """Return what another program needs to combine alike, as lists and numbers."""
-
-    @abstractmethod
-    def fitted_scores(self) -> np.ndarray:
-        """Return the scores of the matrix's test rows. No row's label has a say in its own score."""
-
-    def reference_scores(self) -> np.ndarray:
-        """Return the scores of the matrix's reference rows."""
-        return self.of_members(self.matrix.reference)
+        return self.rule.recipe() | ({"far": self.far.tolist()} if np.isfinite(self.far).all() else {})
 
     def combine(self, scores: Any) -> np.ndarray:
         """Return one score per row; higher is more anomalous.
@@ -84,14 +88,14 @@ class Combiner(ABC):
             gaps = ~np.isfinite(columns)
             alarming = (gaps | (columns > self.far[:, None])).any(axis=0)
             np.copyto(columns, typical, where=gaps)
-            out[:] = self._score(np.clip(columns, typical - reach, typical + reach, out=columns))
+            out[:] = self.rule.score(np.clip(columns, typical - reach, typical + reach, out=columns))
             if alarming.any():
                 np.maximum(out, self.alarm(threshold), out=out, where=alarming)
         return combined
 
     def alarm(self, threshold: float) -> float:
         """Return the least score of a row that cannot be judged: above `threshold` and every row seen at fit."""
-        highest = max(self._highest, threshold)
+        highest = max(self.highest, threshold)
         return highest + 1e-6 * max(1.0, abs(highest))
 
     def warn_of_gaps(self, values: np.ndarray) -> None:
@@ -100,10 +104,6 @@ class Combiner(ABC):
             failed = listing(name for name, ok in zip(self.members, finite.all(axis=0), strict=True) if not ok)
             rows = np.count_nonzero(~finite.all(axis=1))
             log.warning(f"No finite score from {failed} on {rows:,} of {len(values):,} rows. They count as anomalies.")
-
-    @cached_property
-    def _highest(self) -> float:
-        return float(max(self.fitted_scores().max(), self.reference_scores().max()))
 
     def member_columns(self, scores: Any) -> np.ndarray:
         """Pick the members' columns from what `combine` takes."""

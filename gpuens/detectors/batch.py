@@ -1,4 +1,4 @@
-"""Scoring many files into a folder, unattended: one bad file costs only its own matrix."""
+"""Scoring many files into a folder, unattended: one bad file costs only its own matrices."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -6,45 +6,82 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import contextmanager
 from os import PathLike as OsPathLike
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from gpuens.data import formats
 from gpuens.data.matrix import ScoreMatrix
-from gpuens.data.scores import files_to_score, load_scores, save_scores
-from gpuens.data.split import Split
-from gpuens.detectors.scoring import Scorer, Started, read_split
+from gpuens.data.scores import files_to_score, save_scores
+from gpuens.data.split import Split, split_table
+from gpuens.data.table import read_table
+from gpuens.detectors import existing
+from gpuens.detectors.runner import Started
+from gpuens.detectors.scoring import Scorer, read_companion
 from gpuens.errors import InputError, PartialFailure
 from gpuens.files import PathLike, check_output
-from gpuens.notices import log, progress
+from gpuens.notices import log, option, progress
 
-_SCORER_OPTIONS = ("detectors", "timeout", "memory", "jobs", "cache", "scheduler")
+
+class _Work(NamedTuple):
+    """One matrix that is being scored, and the saved one that it will be added to."""
+
+    file: Path
+    split: Split
+    started: Started
+    earlier: ScoreMatrix | None
+
+    @property
+    def pending(self) -> set[Any]:
+        return {future for future in self.started.values() if not future.done()}
 
 
 def score_to_folder(
     data: PathLike | Iterable[PathLike],
     folder: PathLike,
     *,
+    detectors: Any = "default",
+    as_published: bool = False,
+    protocol: str = "paper",
+    train: Any = None,
+    repeats: int = 1,
+    add: bool = False,
     seed: int = 0,
+    timeout: float = 60,
+    memory: float = 4,
+    jobs: int | None = None,
+    cache: bool | PathLike = True,
+    scheduler: Any = None,
     overwrite: bool = False,
     on_saved: Callable[[Path, ScoreMatrix], object] | None = None,
-    **options: Any,
+    **reading: Any,
 ) -> list[Path]:
     """Score files, or folders of them, on one set of warm workers, and save each matrix as ``folder/NAME.npz``.
 
-    Without `overwrite`, an existing file is replaced only by a matrix that holds all of its columns unchanged.
-    `on_saved` is told of each matrix. Other options are those of `gpuens.score`.
+    Parameters
+    ----------
+    repeats : int
+        How many splits to make of each file, with the seeds from `seed` up. Further ones are saved as ``NAME-r1.npz``,
+        ``NAME-r2.npz`` and so on.
+    add : bool
+        Append the detectors' columns to the matrices that are there, which must come from the same splits.
+    overwrite : bool
+        Without it, no saved column is replaced by one with other values, and none is lost.
+    on_saved : callable, optional
+        Told the path and the matrix of each that is saved.
+
+    The other arguments are those of `gpuens.score`.
 
     Raises
     ------
     PartialFailure
         If some files could not be scored. The others' matrices are saved.
     """
+    if not (isinstance(repeats, int) and repeats >= 1):
+        raise InputError(f"{option('repeats')} must be a whole number of 1 or more, not {repeats!r}.")
     files = files_to_score([data] if isinstance(data, str | OsPathLike) else list(data))
-    targets = _targets(files, Path(folder), options.get("train"))
+    targets = _targets(files, Path(folder), train, repeats)
     saved: list[Path] = []
-    failed: list[Path] = []
+    failed: dict[Path, None] = {}
+    running: dict[Path, _Work] = {}
 
     @contextmanager
     def apart(file: Path) -> Iterator[None]:
@@ -54,43 +91,58 @@ def score_to_folder(
             if len(files) == 1:
                 raise
             log.error(f"Skipped {file}: {error}")
-            failed.append(file)
+            failed[file] = None
 
-    settings = {name: options.pop(name) for name in _SCORER_OPTIONS if name in options}
-    with Scorer(seed=seed, **settings) as scorer, progress("Scoring", len(files) * len(scorer.detectors)) as advance:
-        running: dict[Path, tuple[Split, Started]] = {}
+    def start(file: Path) -> None:
+        table = read_table(file, name=targets[file][0].stem, **reading)
+        companion = read_companion(train, table, reading)
+        saved_before = [existing.to_add_to(target) if add else None for target in targets[file]]
+        for repeat, (target, earlier) in enumerate(zip(targets[file], saved_before, strict=True)):
+            split = split_table(table, protocol, seed, train=companion, repeat=repeat)
+            if earlier:
+                existing.check_same_split(target, earlier, split)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            check_output(target, overwrite or add or existing.may_extend(target, split, scorer.detectors))
+            running[target] = _Work(file, split, scorer.start(split.sample, advance, seed=split.origin.seed), earlier)
+            save_finished(2 * scorer.jobs)  # make the next split while the workers are still busy
 
-        def save_finished(most_pending: int) -> None:
-            while True:
-                pending = [job for _, jobs in running.values() for job in jobs.values() if not job.done()]
-                for file in [file for file, (_, jobs) in running.items() if all(job.done() for job in jobs.values())]:
-                    with apart(file):
-                        matrix = scorer.finish(*running.pop(file))
-                        save_scores(matrix, targets[file], overwrite or _extends(matrix, targets[file]))
-                        saved.append(targets[file])
-                        if on_saved:
-                            on_saved(targets[file], matrix)
-                if len(pending) <= most_pending:
-                    return
-                wait(pending, return_when=FIRST_COMPLETED)
+    def save(target: Path, work: _Work) -> None:
+        matrix = scorer.finish(work.split, work.started)
+        if work.earlier:
+            matrix = existing.joined(target, work.earlier, matrix, overwrite)
+        save_scores(matrix, target, overwrite or add or existing.extends(target, matrix))
+        saved.append(target)
+        if on_saved:
+            on_saved(target, matrix)
 
-        for file, target in targets.items():
+    def save_finished(most_pending: int) -> None:
+        while True:
+            pending = set().union(*(work.pending for work in running.values()))
+            for target in [target for target, work in running.items() if not work.pending]:
+                with apart(running[target].file):
+                    save(target, running.pop(target))
+            if len(pending) <= most_pending:
+                return
+            wait(pending, return_when=FIRST_COMPLETED)
+
+    limits: dict[str, Any] = {"timeout": timeout, "memory": memory, "jobs": jobs, "scheduler": scheduler}
+    with (
+        Scorer(detectors, as_published=as_published, seed=seed, cache=cache, **limits) as scorer,
+        progress("Scoring", len(files) * repeats * len(scorer.detectors)) as advance,
+    ):
+        for file in files:
             with apart(file):
-                split = read_split(file, seed=seed, **options | {"name": target.stem})
-                target.parent.mkdir(parents=True, exist_ok=True)
-                check_output(target, overwrite or _may_extend(split, scorer, target))
-                running[file] = split, scorer.start(split, advance)
-            save_finished(2 * scorer.jobs)  # read the next file while the workers are still busy
+                start(file)
         save_finished(0)
 
     if failed:
         message = f"{len(failed)} of {len(files)} files could not be scored: {', '.join(map(str, failed))}."
         raise PartialFailure(f"{message} The others are in {folder}.") if saved else InputError(message)
-    return list(targets.values())
+    return [target for file in files for target in targets[file]]
 
 
-def _targets(files: list[Path], folder: Path, train: Any) -> dict[Path, Path]:
-    """Name each file's matrix after it, adding its format or its folder where two would get the same name."""
+def _targets(files: list[Path], folder: Path, train: Any, repeats: int) -> dict[Path, list[Path]]:
+    """Name each file's matrices after it, adding its format or its folder where two would get the same name."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder for the score matrices.")
     names = {file: formats.stem(file) for file in files}
@@ -102,30 +154,11 @@ def _targets(files: list[Path], folder: Path, train: Any) -> dict[Path, Path]:
         uses = Counter(names.values())
         names = {file: spelling(file) if uses[name] > 1 else name for file, name in names.items()}
     inputs = {Path(file).resolve() for file in [*files, train] if isinstance(file, str | OsPathLike)}
-    targets = {file: folder / f"{name}.npz" for file, name in names.items()}
-    for target, uses_of_it in Counter(targets.values()).items():
+    endings = ["", *(f"-r{repeat}" for repeat in range(1, repeats))]
+    targets = {file: [folder / f"{name}{ending}.npz" for ending in endings] for file, name in names.items()}
+    for target, uses_of_it in Counter(target for group in targets.values() for target in group).items():
         if uses_of_it > 1:
             raise InputError(f"Several files would be saved as {target}. Rename one.")
         if target.resolve() in inputs:
             raise InputError(f"The scores would replace the data in {target}. Choose another folder.")
     return targets
-
-
-def _earlier(target: Path) -> ScoreMatrix | None:
-    try:
-        with formats.reading(target), np.load(target, allow_pickle=False) as parts:
-            return load_scores(target) if "left_out" in parts else None
-    except (InputError, TypeError):
-        return None
-
-
-def _may_extend(split: Split, scorer: Scorer, target: Path) -> bool:
-    """Before the work: could `_extends` turn out true?"""
-    old, names = _earlier(target), {detector.name for detector in scorer.detectors}
-    return old is not None and names.issuperset(old.names) and np.array_equal(old.labels, split.labels)
-
-
-def _extends(matrix: ScoreMatrix, target: Path) -> bool:
-    """Say whether replacing `target` with `matrix` loses nothing."""
-    old = _earlier(target)
-    return old is not None and {*old.names} <= {*matrix.names} and matrix.take(None, old.names).digest() == old.digest()

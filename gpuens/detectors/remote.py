@@ -1,6 +1,7 @@
 """Running detectors on a Dask cluster. Each worker thread watches a process of its own, as on one machine."""
 
 import copy
+import math
 import secrets
 import threading
 from collections import Counter
@@ -11,10 +12,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from gpuens.clusters import cluster_errors, connected, wait_for_worker
-from gpuens.data.split import Split
-from gpuens.detectors.column import Column
+from gpuens.data.split import Sample
+from gpuens.detectors.column import Column, Job
 from gpuens.detectors.pool import Pool
-from gpuens.detectors.specs import Detector
 from gpuens.errors import GpuensError
 
 _POLL_SECONDS = 0.2
@@ -25,10 +25,10 @@ _pools: dict[str, Pool] = {}  # on the workers, one for each ClusterPool
 class ClusterPool:
     """A `Pool` whose processes are on the workers of `scheduler`. `threads` is how many the cluster can run."""
 
-    def __init__(self, scheduler: Any, timeout: float, memory: float) -> None:
-        self.timeout, self._limits, self._key = timeout, (timeout, memory), secrets.token_hex(8)
+    def __init__(self, scheduler: Any, memory: float) -> None:
+        self._memory, self._key = memory, secrets.token_hex(8)
         self._stopping, self._lock = threading.Event(), threading.Lock()
-        self._splits: WeakKeyDictionary[Split, Any] = WeakKeyDictionary()
+        self._samples: WeakKeyDictionary[Sample, Any] = WeakKeyDictionary()
         self._busy: Counter[str | None] = Counter()
         with ExitStack() as stack, cluster_errors():
             self._client = stack.enter_context(connected(scheduler))
@@ -36,19 +36,19 @@ class ClusterPool:
             self.threads = sum(self._client.nthreads().values())
             self._connection = stack.pop_all()
 
-    def run(self, detector: Detector, split: Split, seed: int) -> Column:
+    def run(self, job: Job, sample: Sample, timeout: float, budget: float = math.inf) -> Column:
         with cluster_errors():
             threads = self._client.nthreads()
             with self._lock:
-                if split not in self._splits:
-                    self._splits[split] = self._client.submit(partial(copy.copy, split), pure=False)
+                if sample not in self._samples:
+                    self._samples[sample] = self._client.submit(partial(copy.copy, sample), pure=False)
                 worker = min(threads, key=lambda address: self._busy[address] / threads[address], default=None)
                 self._busy[worker] += 1
             placement = {"workers": [worker], "allow_other_workers": True} if worker else {}
             try:
-                work = partial(_run, self._key, self._limits, detector, seed)
+                work = partial(_run, self._key, self._memory, job, timeout, budget)
                 try:
-                    future = self._client.submit(work, self._splits[split], pure=False, **placement)
+                    future = self._client.submit(work, self._samples[sample], pure=False, **placement)
                 except TypeError as error:
                     return Column(failure=f"it cannot be sent to a worker process ({error.__cause__})")
                 while not self._stopping.is_set():
@@ -67,8 +67,8 @@ class ClusterPool:
             self._client.run(partial(_close, self._key), on_error="ignore")
 
 
-def _run(key: str, limits: tuple[float, float], detector: Detector, seed: int, split: Split) -> Column:
-    return _pools.setdefault(key, Pool(*limits)).run(detector, split, seed)
+def _run(key: str, memory: float, job: Job, timeout: float, budget: float, sample: Sample) -> Column:
+    return _pools.setdefault(key, Pool(memory)).run(job, sample, timeout, budget)
 
 
 def _close(key: str) -> None:

@@ -7,64 +7,91 @@ import ast
 import difflib
 import inspect
 import itertools
-import pkgutil
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
-from gpuens.data.names import key
+from gpuens.data.names import key, listing
+from gpuens.data.origin import AS_PUBLISHED, OWN, ROW_WISE
+from gpuens.detectors import catalogue
+from gpuens.detectors.catalogue import CATALOGUE, PRESETS, Entry
 from gpuens.errors import InputError
+from gpuens.user_code import in_users_code
 
-_TWELVE = ("abod", "inne", "gmm", "sod", "deepsvdd", "ocsvm", "hbos", "lof", "knn", "iforest", "cblof", "autoencoder")
-PRESETS = {
-    "all": (*_TWELVE, "pca", "kde", "vae", "loda", "cof", "copod", "ecod", "lmdd", "anogan"),
-    "paper": _TWELVE,
-    "quick": ("inne", "gmm", "ocsvm", "hbos", "lof", "knn", "iforest", "cblof", "pca", "kde", "loda", "ecod"),
-}
 NEEDS_TORCH = "it needs PyTorch: pip install '.[deep]' in the gpuens folder"
 
-_NOT_FOR_TABLES = re.compile(r"^(_|ts_|pyg_|audio|embedding|combination|thresholds|xgbod|devnet)|base|_new$")
 _OUTSIDE_BRACKETS = r"(?![^\[({]*[\])}])"
+_UNKNOWN = Entry("", price=2)
 
 
 @dataclass(frozen=True)
 class Detector:
-    """One column of a score matrix: a PyOD detector with its parameters, or a user's unfitted object.
+    """One column of a score matrix: a PyOD detector with its parameters, or an unfitted object.
 
     Attributes
     ----------
     name : str
         The column's name, such as ``knn`` or ``knn:n_neighbors=10``.
     kind : str
-        The PyOD detector in lower case, such as ``knn``; empty for an object.
+        Its name in the catalogue, however it was given; empty for a user's own detector.
     params : dict
         Plain values that replace PyOD's defaults.
     model : object or None
         Anything with ``fit`` and ``decision_function``. It is copied, never fitted itself.
+    train_rows : int, "all" or None
+        The most rows to train on; None leaves that to the catalogue.
+    as_published : bool
+        Whether it runs as stock PyOD, on all training rows.
     """
 
     name: str
     kind: str = ""
     params: dict[str, Any] = field(default_factory=dict)
     model: Any = None
+    train_rows: int | str | None = None
+    as_published: bool = False
 
     @property
-    def needs_torch(self) -> bool:
-        """Whether it is one of PyOD's neural detectors."""
-        return bool(self.kind) and _uses_torch(self.kind)
+    def entry(self) -> Entry:
+        return CATALOGUE.get(self.kind, _UNKNOWN)
+
+    @property
+    def freezes(self) -> bool:
+        """Whether its fit becomes plain arrays."""
+        given = self.params if self.model is None else getattr(self.model, "__dict__", {})
+        usual = all(given.get(name, allowed[0]) in allowed for name, allowed in self.entry.frozen_with.items())
+        return self.entry.frozen and usual and not self.as_published
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether a model file can hold it only with training rows."""
+        return self.entry.holds_rows or not self.freezes
+
+    @property
+    def algorithm(self) -> str:
+        """The form in which it runs, as a matrix records it."""
+        return ROW_WISE if self.freezes else AS_PUBLISHED if self.kind else OWN
 
     @property
     def unavailable(self) -> str:
         """Why it cannot run in this installation; empty if it can."""
-        return NEEDS_TORCH if self.needs_torch and find_spec("torch") is None else ""
+        if not (package := self.entry.needs) or find_spec(package):
+            return ""
+        return NEEDS_TORCH if package == "torch" else f"it needs another package: pip install {package}"
+
+    def training_rows(self, rows: int, features: int) -> int:
+        """Return how many of the training rows it is fitted on. They are shuffled, so the first are a sample."""
+        if isinstance(self.train_rows, int):
+            return min(rows, self.train_rows)
+        if self.train_rows == "all" or self.as_published:
+            return rows
+        return min(rows, self.entry.sample_size(features) or rows)
 
 
-def resolve_detectors(detectors: Any = "all") -> list[Detector]:
+def resolve_detectors(detectors: Any = "default") -> list[Detector]:
     """Expand what a user asked for into distinctly named detectors, in order.
 
     Parameters
@@ -81,7 +108,7 @@ def resolve_detectors(detectors: Any = "all") -> list[Detector]:
             _add(chosen, item if isinstance(item, Detector) else _wrapped(item))
             continue
         for word in filter(None, _cut(item, ",")):
-            for detector in _parsed(word.removeprefix("-")):
+            for detector in _parsed(word.removeprefix("-"), must_run=not word.startswith("-")):
                 if word.startswith("-"):
                     chosen.pop(detector.name, None)
                 elif chosen.get(detector.name) != detector:
@@ -91,29 +118,18 @@ def resolve_detectors(detectors: Any = "all") -> list[Detector]:
     return list(chosen.values())
 
 
+def without_rows(detectors: list[Detector]) -> list[Detector]:
+    """Keep the detectors that a model file can hold without any training row."""
+    if not (kept := [detector for detector in detectors if not detector.holds_rows]):
+        others = (name for name, entry in CATALOGUE.items() if entry.frozen and not entry.holds_rows)
+        raise InputError(f"Every one of these detectors is made of training rows. {listing(others)} are not.")
+    return kept
+
+
 def pyod_class(kind: str) -> type:
     """Import the PyOD detector called `kind`."""
-    module = import_module(f"pyod.models.{pyod_modules()[kind]}")
+    module = import_module(f"pyod.models.{CATALOGUE[kind].module}")
     return next(value for name, value in vars(module).items() if key(name) == kind and inspect.isclass(value))
-
-
-@cache
-def pyod_modules() -> dict[str, str]:
-    """Return the module of each unsupervised detector for tables that the installed PyOD has."""
-    names = (module.name for module in pkgutil.iter_modules([str(_pyod_models())]))
-    return {key(name): name for name in names if not _NOT_FOR_TABLES.search(name)}
-
-
-def _pyod_models() -> Path:
-    spec = find_spec("pyod")
-    if spec is None or spec.origin is None:
-        raise InputError("PyOD is not installed: pip install pyod")
-    return Path(spec.origin).with_name("models")
-
-
-@cache
-def _uses_torch(kind: str) -> bool:
-    return b"import torch" in (_pyod_models() / f"{pyod_modules()[kind]}.py").read_bytes()
 
 
 def _add(chosen: dict[str, Detector], detector: Detector) -> None:
@@ -134,20 +150,23 @@ def _wrapped(model: Any) -> Detector:
         raise InputError(f"Give a detector object, not its class: {model.__name__}().")
     if not all(callable(getattr(model, method, None)) for method in ("fit", "decision_function")):
         raise InputError(f"{model!r} is no detector: it needs the methods fit and decision_function.")
-    return Detector(key(type(model).__name__), model=model)
+    name = key(type(model).__name__)
+    is_pyods = type(model).__module__.startswith("pyod.models.") and name in CATALOGUE
+    return Detector(name, name if is_pyods else "", model=model)
 
 
-def _parsed(word: str) -> Iterator[Detector]:
+def _parsed(word: str, must_run: bool) -> Iterator[Detector]:
+    """Yield the detectors of one preset or grid. Only a preset may hold some that cannot run here."""
     head, *settings = _cut(word, ":")
-    kind = key(head)
+    kind = head.lower() if head.lower() in catalogue.registered else key(head)
     if kind in PRESETS and not settings:
         yield from (Detector(name, name) for name in PRESETS[kind])
         return
-    if kind not in pyod_modules():
-        close = difflib.get_close_matches(kind, [*pyod_modules(), *PRESETS], 1)
+    if kind not in (known := [*CATALOGUE, *catalogue.registered]):
+        close = difflib.get_close_matches(kind, [*known, *PRESETS], 1)
         raise InputError(
             f"Unknown detector {head!r}. {f'Did you mean {close[0]}? ' if close and close != [kind] else ''}"
-            f"Presets: {', '.join(PRESETS)}. Detectors: {', '.join(pyod_modules())}. "
+            f"Presets: {', '.join(PRESETS)}. Detectors: {', '.join(sorted(known))}. "
             "Parameters and grids are written knn:n_neighbors=5/10/20."
         )
     grid = {}
@@ -156,21 +175,34 @@ def _parsed(word: str) -> Iterator[Detector]:
         if not values or parameter in grid:
             raise InputError(f"In {word!r}, each parameter needs one name=value, as in knn:n_neighbors=5/10/20.")
         grid[parameter] = _cut(values, "/")
-    if grid and not Detector(kind, kind).unavailable:
-        _check_parameters(kind, list(grid))
+    if must_run and kind in CATALOGUE:
+        _check_runs(kind, [parameter for parameter in grid if parameter != "train_rows"])
     for point in itertools.product(*grid.values()):
         name = ":".join([kind, *(f"{parameter}={value}" for parameter, value in zip(grid, point, strict=True))])
-        yield Detector(name, kind, dict(zip(grid, map(_value, point), strict=True)))
+        yield _detector(name, kind, dict(zip(grid, map(_value, point), strict=True)))
 
 
-def _check_parameters(kind: str, given: list[str]) -> None:
+def _detector(name: str, kind: str, params: dict[str, Any]) -> Detector:
+    rows = params.pop("train_rows", None)
+    if rows not in (None, "all") and not (isinstance(rows, int) and rows > 1):
+        raise InputError(f"In {name!r}, train_rows must be 'all' or a whole number above 1.")
+    if kind in CATALOGUE:
+        return Detector(name, kind, params, train_rows=rows)
     try:
+        model = catalogue.registered[kind](**params)
+    except Exception as error:
+        raise InputError(f"The detector {name} could not be made: {in_users_code(error)}") from error
+    return replace(_wrapped(model), name=name, train_rows=rows)
+
+
+def _check_runs(kind: str, given: list[str]) -> None:
+    if reason := Detector(kind, kind).unavailable:
+        raise InputError(f"{kind} cannot run: {reason}.")
+    if given:
         parameters = inspect.signature(pyod_class(kind)).parameters
-    except ImportError as error:
-        raise InputError(f"{kind} needs a package that is not installed ({error}).") from None
-    known = [name for name, parameter in parameters.items() if parameter.kind != parameter.VAR_KEYWORD]
-    if unknown := [name for name in given if name not in known]:
-        raise InputError(f"{kind} has no parameter {unknown[0]!r}. It has {', '.join(known)}.")
+        known = [name for name, parameter in parameters.items() if parameter.kind != parameter.VAR_KEYWORD]
+        if unknown := [name for name in given if name not in known]:
+            raise InputError(f"{kind} has no parameter {unknown[0]!r}. It has {', '.join(known)}.")
 
 
 def _cut(text: str, separator: str) -> list[str]:

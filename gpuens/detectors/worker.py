@@ -1,7 +1,7 @@
 """A worker process: fits one detector after another, and keeps its imports and compiled code between them.
 
-It reads pickled jobs from standard input. For each it writes its resident size, once the detector is about to
-start, and then a `Column`.
+It reads pickled jobs from standard input, each with a new sample or None for the last one. For each it writes its
+resident size, once the detector is about to start, and then a `Column`. A job of None makes it forget the sample.
 """
 
 import contextlib
@@ -12,20 +12,26 @@ import pickle
 import signal
 import sys
 import threading
-import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import psutil
-from numba.core.event import install_timer
 
-from gpuens.detectors.column import Column
-from gpuens.detectors.models import anomaly_scores, build, cache_compiled_code, seed_globals
+from gpuens.detectors.building import build, cache_compiled_code, seed_globals
+from gpuens.detectors.column import BATCH_DEPENDENT, Column, Job
+from gpuens.detectors.frozen.batch import Batch, Fitted
+from gpuens.detectors.unfrozen import Unfrozen
+from gpuens.detectors.workbench import Workbench, stopwatch
+from gpuens.errors import GpuensError
+from gpuens.user_code import in_users_code
 
 _PR_SET_PDEATHSIG = 1
-_LONGEST_REASON = 200
+_LONGEST_REASON = 300
+_PROBED_ROWS = 32
+_PROBED_ALONE = 3
 
 
 def main() -> None:
@@ -37,42 +43,85 @@ def main() -> None:
     warnings.simplefilter("ignore")
 
     def answer(message: object) -> None:
-        pickle.dump(message, answers, pickle.HIGHEST_PROTOCOL)
+        pickle.dump(cloudpickle.dumps(message), answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
 
     answer(None)
-    rows: list[np.ndarray] = []
+    bench = None
     while jobs.peek(1):
-        detector, seed, new_rows = pickle.load(jobs)
-        rows = new_rows or rows
+        pickled, sample = pickle.load(jobs)
+        if pickled is None:
+            bench = None
+            continue
+        bench = bench if sample is None else Workbench(sample)
+        assert bench
+        job = None
         try:
-            answer(_fit(detector, seed, rows, answer))
+            job = pickle.loads(pickled)
+            answer(_run(job, bench, answer))
         except BaseException as error:  # even SystemExit costs only this column
-            text = " ".join(str(error).split())
-            kind = "ran out of memory" if isinstance(error, MemoryError) else type(error).__name__
-            answer(Column(failure=f"{kind}: {text}".removesuffix(": ")[:_LONGEST_REASON]))
+            answer(Column(failure=" ".join(_reason(error, job, bench).split())[:_LONGEST_REASON]))
 
 
-def _fit(pickled: bytes, seed: int, rows: list[np.ndarray], answer: Callable[[object], None]) -> Column:
-    train, reference, test = (part.copy() for part in rows)  # a detector may write to its input
+def _run(job: Job, bench: Workbench, answer: Callable[[object], None]) -> Column:
+    detector, train = job.detector, bench.sample.train
+    train = train[: detector.training_rows(*train.shape)]
     modules = len(sys.modules)
     gc.disable()  # imports make many objects and no garbage
     try:
-        seed_globals(seed)
-        model = build(pickle.loads(pickled), train.shape[1], seed)
+        seed_globals(job.seed)
+        model = build(detector, train.shape[1], job.seed)
+        if detector.freezes:
+            from gpuens.detectors.freezing import freeze  # it imports much that a user's own detector can do without
         if len(sys.modules) > modules:
             _finish_loading()
     finally:
         gc.enable()
-    seed_globals(seed)
+    seed_globals(job.seed)
     answer(psutil.Process().memory_info().rss)
-    compiling: list[float] = []
-    start = time.perf_counter()
-    with install_timer("numba:compiler_lock", compiling.append):
-        model.fit(train)
-        # Apart, since several detectors let the rows of a batch influence each other.
-        scores = anomaly_scores(model, test), anomaly_scores(model, reference)
-    return Column(*scores, seconds=time.perf_counter() - start - sum(compiling))
+    bench.saved_seconds = 0
+    with stopwatch() as seconds:
+        if detector.freezes:
+            fitted = freeze(detector.kind, model, train, bench)
+        else:
+            model.fit(train.copy())  # a detector may write to its input
+            fitted = Unfrozen(model, len(train))
+        scores = bench.scores(fitted)
+    cost = seconds() + bench.saved_seconds
+    if job.as_member and not detector.freezes and not _is_steady(fitted, bench.sample.train[-_PROBED_ROWS:]):
+        return Column(failure=BATCH_DEPENDENT)
+    return Column(scores, cost, fitted if job.as_member else None)
+
+
+def _is_steady(fitted: Fitted, rows: np.ndarray) -> bool:
+    """Say whether rows score alike together, in a smaller batch and alone, allowing for float32 rounding."""
+    known = fitted.scores(Batch(rows))
+    spread = np.nan_to_num(np.subtract(*np.nanpercentile(known, [90, 10])))
+    probes = [slice(len(rows) // 2), *(slice(row, row + 1) for row in known.argsort()[-_PROBED_ALONE:])]
+    try:
+        found = [fitted.scores(Batch(rows[probe])) for probe in probes]
+    except Exception:  # some cannot score one row at all
+        return False
+    expected = [known[probe] for probe in probes]
+    return np.allclose(np.concatenate(found), np.concatenate(expected), 1e-5, 1e-4 * spread, equal_nan=True)
+
+
+def _reason(error: BaseException, job: Job | None, bench: Workbench) -> str:
+    """Say why a detector failed, in terms of the user's data or the user's code."""
+    if isinstance(error, MemoryError):
+        return "it ran out of memory"
+    if isinstance(error, GpuensError):
+        return str(error)
+    if job is None or not job.detector.kind:
+        return in_users_code(error)
+    rows, features = bench.sample.train.shape
+    fewest = min(map(len, bench.sample.scored), default=rows)
+    sizes = f"{rows:,} training rows of {features:,} features" + (
+        f", and {fewest:,} rows to score" if fewest < 50 else ""
+    )
+    # PyOD and scikit-learn raise ValueError and TypeError on purpose. Any other message speaks of their insides.
+    explains = isinstance(error, ValueError | TypeError | ImportError) and "broadcast" not in str(error)
+    return f"it cannot work with its parameters and {sizes}" + (f": {error}" if explains else "")
 
 
 def _finish_loading() -> None:

@@ -28,12 +28,15 @@ def single_precision(zscores: np.ndarray) -> np.ndarray:
     return np.where(np.abs(zscores) < 1e-30, 0, zscores).astype(np.float32)
 
 
-def prepare_forest(reference: np.ndarray, seed: int) -> Forest:
-    """Sample and rank the reference z-scores, given as (detectors, rows)."""
-    random = np.random.default_rng(seed)
-    total = reference.shape[1]
-    rows = min(total, MOST_ROWS)
-    picks = [random.choice(total, rows, replace=False) for _ in range(TREES if total > rows else 1)]
+def draw_samples(total: int, seed: int) -> np.ndarray:
+    """Return which of `total` reference rows each tree sees, as (samples, rows)."""
+    random, rows = np.random.default_rng(seed), min(total, MOST_ROWS)
+    return np.array([random.choice(total, rows, replace=False) for _ in range(TREES if total > rows else 1)])
+
+
+def prepare_forest(reference: np.ndarray, picks: np.ndarray) -> Forest:
+    """Rank the sampled reference z-scores, given as (detectors, rows)."""
+    rows = picks.shape[1]
     values = np.full((len(picks), len(reference), MOST_ROWS), np.inf, np.float32)
     values[:, :, :rows] = single_precision(reference[:, picks]).swapaxes(0, 1)
 

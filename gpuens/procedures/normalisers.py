@@ -1,14 +1,14 @@
 """Normalisers: constants from the reference columns, computed once on the host for both backends."""
 
-from dataclasses import dataclass
-
 import numpy as np
+
+from gpuens.storable import storable
 
 PAPER_NORMALISERS = ("minmax", "zscore", "simple", "clip1", "clip2")
 BUILT_IN_NORMALISERS = (*PAPER_NORMALISERS, "rank")
 
 
-@dataclass(frozen=True)
+@storable
 class Affine:
     """(x − shift) / scale, limited to ±limit."""
 
@@ -21,7 +21,7 @@ class Affine:
         return np.clip(values, -self.limit, self.limit, out=values)
 
 
-@dataclass(frozen=True)
+@storable
 class Rank:
     """The share of reference scores below x, ties counting half."""
 
@@ -47,3 +47,10 @@ def fit_normaliser(name: str, reference: np.ndarray) -> Affine | Rank:
         return Affine(np.zeros_like(mean), np.where(np.abs(mean) > 1e-12 * magnitude, np.abs(mean), magnitude))
     deviation = np.sqrt(np.square(table - mean).cumsum(axis=0)[-1] / len(table))
     return Affine(mean, deviation, {"zscore": np.inf, "clip1": 1.0, "clip2": 2.0}[name])
+
+
+def fit_zscore(reference: np.ndarray) -> Affine:
+    """`fit_normaliser` for ``zscore``."""
+    zscore = fit_normaliser("zscore", reference)
+    assert isinstance(zscore, Affine)
+    return zscore

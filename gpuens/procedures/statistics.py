@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuens.errors import InputError
-from gpuens.procedures.forest import Forest, prepare_forest
+from gpuens.procedures.forest import Forest, draw_samples, prepare_forest
 from gpuens.procedures.normalisers import Affine, Rank, fit_normaliser
 from gpuens.procedures.registry import NEIGHBOURS, Procedure
+from gpuens.user_code import in_users_code
 
 _RIDGE = 1e-6
 _GREEDY_TOP = 5
@@ -52,21 +53,17 @@ class Statistics:
     def normalise(self, procedure: Procedure, columns: np.ndarray) -> np.ndarray:
         """Apply a procedure's normaliser to raw scores."""
         if procedure.normalise:
-            return _custom_normalise(procedure, columns, self.reference)
+            return custom_normalise(procedure, columns, self.reference)
         if procedure.normaliser == "logit":
             return self.logit(columns)
         return self.normaliser(procedure.normaliser)(columns)
 
     def logit(self, columns: np.ndarray) -> np.ndarray:
-        """Return the responses of `irt`. Beyond the test rows' range, where the logit ends, it follows its tangent."""
-        share = fit_normaliser("minmax", self.scores)(columns)
-        inside = share.clip(0, 1)
-        p = _LOGIT_MARGIN + (1 - 2 * _LOGIT_MARGIN) * inside
-        return np.log(p / (1 - p)) + (share - inside) / _LOGIT_MARGIN
+        """Return the responses of `irt`."""
+        return responses(fit_normaliser("minmax", self.scores)(columns))
 
     def neighbour_ranks(self, rows_are_reference: bool) -> np.ndarray:
-        """Return the 1-based rank of each k's distance. A reference row is its own nearest, which is skipped."""
-        return np.minimum(np.array(NEIGHBOURS) + rows_are_reference, self.reference.shape[1]).astype(np.int32)
+        return neighbour_ranks(self.reference.shape[1], rows_are_reference)
 
     def weight_inputs(self, procedure: Procedure) -> tuple:
         """Return the arguments from which a backend learns the weights of `affinity`, `greedy` or `irt`."""
@@ -108,18 +105,34 @@ class Statistics:
 
     @cached_property
     def forest(self) -> Forest:
-        return prepare_forest(self.reference_zscores, self.seed)
+        return prepare_forest(self.reference_zscores, draw_samples(self.reference.shape[1], self.seed))
 
     @cached_property
     def keys(self) -> np.ndarray:
-        """A random uint64 per detector. It follows the name, so a subset draws alike in any pool."""
-        digests = (hashlib.blake2b(repr((self.seed, name)).encode(), digest_size=8).digest() for name in self.names)
-        return np.array([int.from_bytes(digest) for digest in digests], np.uint64)
+        return detector_keys(self.names, self.seed)
 
     @cached_property
     def group_order(self) -> np.ndarray:
         """The seeded order in which `aom` and `moa` deal detectors into groups."""
         return self.keys.argsort().astype(np.int32)
+
+
+def responses(share: np.ndarray) -> np.ndarray:
+    """Return the logit of min-max scaled scores. Beyond 0 and 1, where the logit ends, it follows its tangent."""
+    inside = share.clip(0, 1)
+    p = _LOGIT_MARGIN + (1 - 2 * _LOGIT_MARGIN) * inside
+    return np.log(p / (1 - p)) + (share - inside) / _LOGIT_MARGIN
+
+
+def neighbour_ranks(reference_rows: int, rows_are_reference: bool) -> np.ndarray:
+    """Return the 1-based rank of each k's distance. A reference row is its own nearest, which is skipped."""
+    return np.minimum(np.array(NEIGHBOURS) + rows_are_reference, reference_rows).astype(np.int32)
+
+
+def detector_keys(names: Sequence[str], seed: int) -> np.ndarray:
+    """Return a random uint64 per detector. It follows the name, so a subset draws alike in any pool."""
+    digests = (hashlib.blake2b(repr((seed, name)).encode(), digest_size=8).digest() for name in names)
+    return np.array([int.from_bytes(digest) for digest in digests], np.uint64)
 
 
 def _gram(columns: np.ndarray) -> np.ndarray:
@@ -131,14 +144,15 @@ def _covariance(columns: np.ndarray) -> np.ndarray:
     return _gram(columns - columns.mean(axis=1, keepdims=True)) / columns.shape[1]
 
 
-def _custom_normalise(procedure: Procedure, columns: np.ndarray, reference: np.ndarray) -> np.ndarray:
+def custom_normalise(procedure: Procedure, columns: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Apply a user's normaliser to each detector."""
     assert procedure.normalise
     what = f"The normaliser {procedure.normaliser!r}"
     try:
         pairs = zip(columns, reference, strict=True)
         values = np.array([procedure.normalise(x.copy(), known.copy()) for x, known in pairs], dtype=np.float64)
     except Exception as error:
-        raise InputError(f"{what} failed: {type(error).__name__}: {error}") from error
+        raise InputError(f"{what} failed: {in_users_code(error)}") from error
     if values.shape != columns.shape or not (np.abs(values) < _LARGEST_CUSTOM_VALUE).all():
         raise InputError(f"{what} must return one finite value, under 1e70 in size, per score.")
     return values

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from gpuens.combining.combiner import SUPERVISED, Combiner
-from gpuens.combining.score_arrays import freeze
-from gpuens.combining.supervised_head import Head
+from gpuens.combining.freezing import Frozen, freeze
+from gpuens.combining.head_fitting import rank_members
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import key
-from gpuens.detectors.specs import PRESETS
+from gpuens.detectors.catalogue import PRESETS
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import MOST_DETECTORS, Problem
 from gpuens.errors import InputError
@@ -57,7 +57,7 @@ class Choice:
 
     def __init__(self, matrix: ScoreMatrix, rules: Rules) -> None:
         self.matrix, self.rules = _sample(matrix, rules.seed), rules
-        self._frozen: dict[tuple[str, tuple[str, ...]], Combiner] = {}
+        self._frozen: dict[tuple[str, tuple[str, ...]], Frozen] = {}
         limits, names = rules.limits, self.matrix.names
         singles = {name: self._auc(column) for name, column in zip(names, self.matrix.scores.T, strict=True)}
         ranked = sorted(names, key=lambda name: (name not in limits.include, -singles[name]))
@@ -79,7 +79,7 @@ class Choice:
             RECIPE: Candidate("max:minmax", recommended or names, np.nan),
         }
 
-    def frozen(self, candidate: Candidate) -> Combiner:
+    def frozen(self, candidate: Candidate) -> Frozen:
         """Return a candidate, frozen on these rows."""
         if (which := (candidate.procedure, candidate.members)) not in self._frozen:
             members = self.matrix.take(None, candidate.members)
@@ -89,16 +89,16 @@ class Choice:
     @property
     def combiner(self) -> Combiner:
         """The chosen ensemble."""
-        return self.frozen(self.roles[CHOSEN])
+        return self.frozen(self.roles[CHOSEN]).combiner
 
     @cached_property
     def threshold(self) -> float:
         """The chosen ensemble calls the rows above it anomalies."""
-        combiner, labels = self.combiner, self.matrix.labels
-        scores = combiner.fitted_scores()
+        frozen, labels = self.frozen(self.roles[CHOSEN]), self.matrix.labels
+        scores = frozen.scores
         if self.rules.false_alarms is None:
             return balanced_threshold(scores, labels)
-        normal = np.r_[scores[labels == 0], combiner.reference_scores() if self.matrix.has_reference else []]
+        normal = np.r_[scores[labels == 0], frozen.reference if self.matrix.has_reference else []]
         return float(np.quantile(normal, 1 - self.rules.false_alarms, method="higher"))
 
     def _auc(self, scores: np.ndarray) -> float:
@@ -107,20 +107,18 @@ class Choice:
     def _heads(self, pool: ScoreMatrix) -> list[Candidate]:
         """Try heads on ever more of the most useful members."""
         limits, useful = self.rules.limits, list[str]()
-        whole = self.frozen(Candidate(SUPERVISED, pool.names, np.nan))
-        assert isinstance(whole, Head)
-        for name in whole.ranking([limits.prices[name] for name in pool.names], limits.include):
+        for name in rank_members(pool, [limits.prices[name] for name in pool.names], limits.include):
             if limits.allow([*useful, name]):
                 useful.append(name)
         heads, fewest = [], max(2, len(limits.include))
         for size in sorted(size for size in {*_HEAD_SIZES, fewest, len(useful)} if fewest <= size <= len(useful)):
             head = Candidate(SUPERVISED, tuple(name for name in pool.names if name in useful[:size]), np.nan)
-            heads.append(head._replace(auc=self._auc(self.frozen(head).fitted_scores())))
+            heads.append(head._replace(auc=self._auc(self.frozen(head).scores)))
         return heads
 
     def _cheapest_good(self, candidates: list[Candidate]) -> Candidate:
         rising = front(candidates, self.rules.limits.price)
-        error = Placements.of(self.frozen(rising[-1]).fitted_scores(), self.matrix.labels).error
+        error = Placements.of(self.frozen(rising[-1]).scores, self.matrix.labels).error
         return next(c for c in rising if rising[-1].auc - c.auc <= max(_NOISE * error, _LEAST_NOISE))
 
 

@@ -46,7 +46,9 @@ def cross_validate(matrix: ScoreMatrix, rules: Rules, advance: Callable[[float],
         held = order[fold::FOLDS]
         choice, rows = Choice(matrix.take(np.delete(np.arange(len(labels)), held)), rules), matrix.scores[held]
         for role, candidate in choice.roles.items():
-            scores = choice.frozen(candidate).of_members(rows[:, list(map(matrix.names.index, candidate.members))])
+            scores = choice.frozen(candidate).combiner.of_members(
+                rows[:, list(map(matrix.names.index, candidate.members))]
+            )
             placements[role].append(Placements.of(scores, labels[held]))
             if role == CHOSEN:
                 flagged[held] = scores > choice.threshold

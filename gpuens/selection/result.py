@@ -1,5 +1,6 @@
 """What `select` returns, and its report."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +49,7 @@ class Selection:
 
     def __init__(self, matrix: ScoreMatrix, model: Model, choice: Choice, held_out: HeldOut) -> None:
         self.matrix, self.model, self._held_out = matrix, model, held_out
-        model.combiner.names = matrix.names
+        self._combiner = replace(model.combiner, names=matrix.names)
         self.members, self.procedure, self.threshold = model.names, model.combiner.procedure, model.threshold
         chosen = held_out.placements[CHOSEN]
         self.auc, self.interval, self.best_plain = chosen.auc, chosen.interval(WIDENING), choice.roles[PLAIN]
@@ -72,7 +73,7 @@ class Selection:
         An array is like ``matrix.scores``: it has the columns of ``matrix.names``, and those of ``matrix.negated``
         are already negated. A DataFrame has the members' columns as the detectors gave them.
         """
-        values = self.model.combiner.member_columns(scores) * (self.model.signs if hasattr(scores, "columns") else 1)
+        values = self._combiner.member_columns(scores) * (self.model.signs if hasattr(scores, "columns") else 1)
         self.model.combiner.warn_of_gaps(values)
         return self.model.combine(values)
 

@@ -7,17 +7,19 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from gpuens.combining.score_arrays import warn_of_left_out
+from gpuens.combining.freezing import warn_of_left_out
 from gpuens.data.formats import FILE_OPTIONS
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import Names, key, listing, named_columns
 from gpuens.data.scores import load_scores
-from gpuens.detectors.specs import pyod_modules, resolve_detectors
+from gpuens.detectors.catalogue import CATALOGUE
+from gpuens.detectors.specs import resolve_detectors
 from gpuens.engine.engine import Engine
 from gpuens.errors import InputError
-from gpuens.models.model import Model, score_columns
+from gpuens.models.model import Calibration, Model, score_columns
 from gpuens.models.score_files import holds_scores
 from gpuens.notices import log, progress
+from gpuens.predictor import Source
 from gpuens.procedures.registry import resolve
 from gpuens.selection.choice import DEFAULT_PROCEDURES, Choice, Rules
 from gpuens.selection.estimate import FOLDS, HeldOut, cross_validate, require_rows
@@ -141,45 +143,39 @@ def _from_scores(data: Any, y: ArrayLike | None, wishes: _Wishes, options: dict[
             f"PyOD's scores from {listing(risky)} change with the batch or the call, so this choice may not carry over "
             "to other batches. Choose from the table of features, where they are made safe, or use --exclude."
         )
-    model = Model(score_columns(choice.combiner.members, matrix), choice.combiner, choice.threshold)
+    model = Model(
+        score_columns(choice.combiner.members, matrix),
+        Source(),
+        choice.threshold,
+        choice.combiner,
+        Calibration(matrix.scores[:, 0], 0.1),
+    )
     return Selection(matrix, model, choice, held_out)
 
 
 def _from_features(
     data: Any, y: ArrayLike | None, wishes: _Wishes, jobs: int | None, options: dict[str, Any]
 ) -> Selection:
+    from gpuens.detectors.members import fit_members
     from gpuens.detectors.scoring import Scorer, read_split
-    from gpuens.models.members import Sample, screen
-    from gpuens.models.rowwise import pyod_kind, rowwise
 
     seed, detectors = wishes.rules.seed, resolve_detectors(options.pop("detectors", DEFAULT_DETECTORS))
     running = {name: options.pop(name) for name in ("timeout", "memory", "cache") if name in options}
-    include, allowed = wishes.forced("The pool", [detector.name for detector in detectors])
+    _, allowed = wishes.forced("The pool", [detector.name for detector in detectors])
     split = read_split(data, y, seed=seed, **options)
     require_rows(split.name, split.labels)
-    if all(key(name) in pyod_modules() for name in split.preparation.columns):
+    if all(key(name) in CATALOGUE for name in split.preparation.columns):
         raise InputError(f"{split.name}: its columns are named after detectors. If they are scores, add --scores.")
 
-    sample = Sample(split.train, split.reference, split.test, split.labels)
-    detectors = [detector for detector in detectors if detector.name in allowed]
-    unsafe = screen(detectors, sample, seed)
-    for name, reason in unsafe.items():
-        if name in include or len(unsafe) == len(detectors):
-            raise InputError(f"{name} cannot be a member: {reason}.")
-        log.warning(f"{split.name}: left out {name}: {reason}.")
-    detectors = [detector for detector in detectors if detector.name not in unsafe]
-    forms = [rowwise(detector, split.train, seed) for detector in detectors]
-    with Scorer(forms, seed=seed, jobs=jobs, **running) as scorer:
+    detectors = [detector for detector in detectors if detector.name in allowed and not detector.entry.set_based]
+    with Scorer(detectors, seed=seed, jobs=jobs, **running) as scorer:
         matrix = scorer.score(split)
-    matrix.left_out |= unsafe
-
-    # Measured seconds differ from run to run, and a choice that followed them would not repeat.
-    prices = {d.name: 3 if d.needs_torch else 2 if pyod_kind(d) in _DEARER else 1 for d in detectors}
-    pool, rules = replace(wishes, exclude=()).on(matrix)
-    choice, held_out = _choose(pool, replace(rules, limits=replace(rules.limits, prices=prices)))
-    chosen = [detector for detector in detectors if detector.name in choice.combiner.members]
-    log.info(f"Fitting {listing(choice.combiner.members)}.")
-    model = Model(split.preparation, choice.combiner, choice.threshold).with_members(chosen, sample, split.name)
+        prices = {detector.name: detector.entry.price for detector in detectors}
+        pool, rules = replace(wishes, exclude=()).on(matrix)
+        choice, held_out = _choose(pool, replace(rules, limits=replace(rules.limits, prices=prices)))
+        members, _ = fit_members(scorer, split.sample, split.name, choice.combiner.members)
+    calibration = Calibration(choice.frozen(choice.roles["chosen"]).scores, 0.1)
+    model = Model(split.preparation, Source(split.constants), choice.threshold, choice.combiner, calibration, members)
     return Selection(matrix, model, choice, held_out)
 
 

@@ -16,8 +16,9 @@ from gpuens.data.names import default_names
 from gpuens.data.preparation import Preparation
 from gpuens.errors import InputError
 from gpuens.files import PathLike
+from gpuens.predictor import Source
 from gpuens.supervised.learners import rotation_forest
-from gpuens.supervised.model import StackModel
+from gpuens.supervised.model import THRESHOLD, StackModel
 from gpuens.supervised.stacking import FOLDS, RIDGE, fit_stack
 
 RandomState = int | np.random.RandomState | None
@@ -190,7 +191,7 @@ class StackClassifier(_Classifier):
         width = self.n_features_in_
         columns = list(getattr(self, "feature_names_in_", default_names(width)))
         preparation = Preparation(columns, {}, self.medians_, np.zeros(width), np.ones(width))
-        StackModel(preparation, self.stack_).save(path, overwrite)
+        StackModel(preparation, Source(), THRESHOLD, self.stack_).save(path, overwrite)
 
 
 def _bounded(X: np.ndarray) -> np.ndarray:

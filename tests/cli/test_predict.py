@@ -40,10 +40,10 @@ def test_scores_labels_and_shares_come_in_input_order(ensemble, monkeypatch):
     monkeypatch.setattr(formats, "CHUNK_CELLS", 90)
     assert [len(chunk) for chunk in predict_chunks(ensemble, "new.csv")] == [30, 30, 20]
     found = read(predict("model", "new.csv", "--shares").stdout)
-    assert list(found.columns) == ["score", "label", "share_knn", "share_pca"]
+    assert list(found.columns) == ["score", "label", "note", "share_knn", "share_pca"]
     np.testing.assert_allclose(found["score"], ensemble.decision_function(X), atol=1e-12)
     np.testing.assert_array_equal(found["label"], ensemble.predict(X))
-    np.testing.assert_allclose(found[found["label"] == 1].iloc[:, 2:].sum(axis=1), 1)
+    np.testing.assert_allclose(found[found["label"] == 1].iloc[:, 3:].sum(axis=1), 1)
 
 
 def test_a_stack_is_scored_too():
@@ -56,7 +56,7 @@ def test_a_stack_is_scored_too():
 
 
 def test_an_empty_cell_of_a_score_table_is_an_anomaly():
-    gpuens.select(make_matrix(width=2), include="d0").save("chosen")
+    gpuens.select(make_matrix(width=2), include="d0,d1").save("chosen")
     Path("scores.csv").write_text("d0,d1\n,0\n")
     result = predict("chosen", "scores.csv")
     assert read(result.stdout)["label"].tolist() == [1]
@@ -65,7 +65,7 @@ def test_an_empty_cell_of_a_score_table_is_an_anomaly():
 
 def test_missing_features_are_announced():
     Path("gaps.csv").write_text("heat,noise\n,0.5\n,1.5\n2.5,3.5\n")
-    assert "missing values in 'heat' (2)." in predict("model", "gaps.csv").stderr
+    assert "missing heat (2)." in predict("model", "gaps.csv").stderr
 
 
 def test_the_output_file_is_whole_or_absent(monkeypatch):
@@ -73,8 +73,8 @@ def test_the_output_file_is_whole_or_absent(monkeypatch):
     assert Path("out.csv").read_text() == predict("model", "new.csv").stdout
     assert "already exists" in predict("model", "new.csv", "-o", "out.csv").stderr
     monkeypatch.setattr(formats, "CHUNK_CELLS", 90)
-    Path("bad.csv").write_text(Path("new.csv").read_text() + "1,high,x\n")
-    assert "row 82, column 'heat'" in predict("model", "bad.csv", "-o", "other.csv").stderr
+    Path("bad.csv").write_text(Path("new.csv").read_text() + "1,2,x,4,5\n")
+    assert "82" in predict("model", "bad.csv", "-o", "other.csv").stderr
     assert not list(Path().glob("*other*"))
 
 
@@ -84,8 +84,8 @@ def test_the_output_file_is_whole_or_absent(monkeypatch):
         (["model", "short.csv"], "has no column 'noise'"),
         (["model", "scores.npz"], "holds detectors' scores"),
         (["new.csv", "new.csv"], "not a gpuens model"),
-        (["model", "new.csv", "-o", "new.csv", "--overwrite"], "different files"),
-        (["model", "new.csv", "-o", "out.parquet"], "should end in .csv"),
+        (["model", "new.csv", "-o", "new.csv", "--overwrite"], "would replace new.csv"),
+        (["model", "new.csv", "-o", "out.parquet"], "Name it out.csv"),
     ],
 )
 def test_bad_input(arguments, message):

@@ -28,7 +28,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def no_workers(monkeypatch):
     monkeypatch.setattr(
-        Pool, "run", lambda pool, detector, split, seed: Column(split.test[:, 0], split.reference[:, 0])
+        Pool, "run", lambda pool, job, sample, *limits: Column(tuple(rows[:, 0] for rows in sample.scored))
     )
 
 
@@ -47,7 +47,7 @@ def test_from_a_csv_file_to_a_matrix():
     assert done.exit_code == 0
     assert done.stdout.startswith(f"{Path('out/pumps.npz')}: 2 of 3 detectors")
     assert "Anomalies: 'worn' (10 rows). Normal: 'ok' (60 rows)." in done.stderr
-    assert "left out knn:n_neighbors=500: ValueError" in done.stderr
+    assert "left out knn:n_neighbors=500: it needs over 500 training rows" in done.stderr
     saved = gpuens.load_scores("out/pumps.npz")
     assert list(saved.left_out) == ["knn:n_neighbors=500"]
     assert saved.digest() == gpuens.score(X, Y, detectors=list(saved.names)).digest()
@@ -106,3 +106,66 @@ def test_results_are_not_taken_for_data(no_workers):
             read("same/study.h5")
     Path("same/b.csv").unlink()
     assert "only score matrices or studies" in score("same -o out -d knn").stderr
+
+
+PLUGIN = """
+import numpy as np
+import gpuens
+
+class Norm:
+    def fit(self, X):
+        pass
+
+    def decision_function(self, X):
+        return np.linalg.norm(X, axis=1)
+
+gpuens.register_detector("norm", Norm)
+"""
+
+
+@pytest.fixture
+def repeated(tmp_path, monkeypatch):
+    """Two repeats of one table in the folder s, a plugin, and a function that scores into that folder."""
+    monkeypatch.chdir(tmp_path)
+    y = np.arange(90) % 6 == 0
+    np.savez("t.npz", X=np.random.default_rng(0).normal(size=(90, 3)) + y[:, None], y=y)
+    (tmp_path / "mine.py").write_text(PLUGIN)
+
+    def score(options):
+        return CliRunner().invoke(main, f"score t.npz -o s -j 1 --repeats 2 {options}".split())
+
+    assert score("-d gmm,pca --seed 4").exit_code == 0
+    return score
+
+
+def test_repeats_are_the_splits_of_successive_seeds(repeated):
+    first, second = (gpuens.load_scores(f"s/{name}.npz") for name in ("t", "t-r1"))
+    assert [(m.origin.source, m.origin.repeat, m.origin.seed) for m in (first, second)] == [("t", 0, 4), ("t", 1, 5)]
+    alone = gpuens.score("t.npz", detectors="gmm,pca", seed=5, jobs=1)
+    assert second.digest() == alone.digest() != first.digest()
+    assert alone.origin.table_digest == first.origin.table_digest
+
+
+def test_a_plugins_detector_is_added_to_every_repeat(repeated):
+    before = gpuens.load_scores("s/t-r1.npz")
+    assert repeated("--plugin mine.py --add --seed 4").exit_code == 0
+    after = gpuens.load_scores("s/t-r1.npz")
+    assert after.take(None, before.names).digest() == before.digest()
+    assert (after.names[2], after.forms["norm"].algorithm) == ("norm", "own code")
+    np.testing.assert_allclose(after.scores[:, 2], np.linalg.norm(gpuens.read_split("t.npz", seed=5).test, axis=1))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("-d hbos", "made with --seed 4"),
+        ("-d hbos --seed 4 --protocol natural", "made with --protocol paper"),
+        ("-d hbos --seed 4 --ignore x1", "other rows, columns or labels"),
+        ("-d hbos --seed 4 --repeats 3", "no matrix s/t-r2.npz"),
+    ],
+)
+def test_a_column_of_another_split_is_never_added(repeated, tmp_path, options, message):
+    before = {file: file.read_bytes() for file in (tmp_path / "s").iterdir()}
+    result = repeated(f"--add {options}")
+    assert (result.exit_code, message in result.stderr) == (2, True)
+    assert {file: file.read_bytes() for file in (tmp_path / "s").iterdir()} == before

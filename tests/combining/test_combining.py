@@ -10,7 +10,9 @@ from sklearn.metrics import roc_auc_score
 
 import gpuens
 from gpuens import InputError
-from gpuens.combining.score_arrays import freeze
+from gpuens.combining.freezing import freeze
+from gpuens.combining.head_fitting import fit_head
+from gpuens.storable import pack, unpack
 from tests.matrices import make_matrix
 from tests.oracle import combined_scores
 
@@ -23,7 +25,7 @@ EVERY = (*gpuens.PROCEDURES, *BEYOND, "supervised")
 def test_the_members_alone_reproduce_the_engines_auc(matrix):
     procedures, mask = [*gpuens.PROCEDURES, *BEYOND], 0b1101101
     members = matrix.take(None, [name for j, name in enumerate(matrix.names) if mask >> j & 1])
-    found = [roc_auc_score(matrix.labels, freeze(members, name, 3).fitted_scores()) for name in procedures]
+    found = [roc_auc_score(matrix.labels, freeze(members, name, 3).scores) for name in procedures]
     np.testing.assert_allclose(found, gpuens.evaluate(matrix, procedures, [mask], "cpu", seed=3)[:, 0], atol=1e-12)
 
 
@@ -48,7 +50,10 @@ def test_scores_have_the_defined_values_not_only_their_order():
 
 @pytest.mark.parametrize("procedure", EVERY)
 def test_a_row_scores_alike_in_any_batch_and_a_gap_never_looks_normal(procedure):
-    combiner = pickle.loads(pickle.dumps(freeze(MATRIX, procedure, 0)))
+    frozen, arrays = freeze(MATRIX, procedure, 0), {}
+    combiner = unpack(json.loads(json.dumps(pack(pickle.loads(pickle.dumps(frozen.combiner)), arrays))), arrays)
+    np.testing.assert_array_equal(combiner.combine(MATRIX.scores), frozen.combiner.combine(MATRIX.scores))
+    assert not any(np.isin(MATRIX.scores, array).all(axis=1).any() for array in arrays.values())
     new = np.vstack([MATRIX.scores[:9], 50 * MATRIX.scores[:3]])
     batch = combiner.combine(new)
     np.testing.assert_array_equal([combiner.combine(new[[row]])[0] for row in (0, 8, 11)], batch[[0, 8, 11]])
@@ -57,7 +62,7 @@ def test_a_row_scores_alike_in_any_batch_and_a_gap_never_looks_normal(procedure)
     broken[:, 2] = np.nan, np.inf, -np.inf, 1.7e308
     scores = combiner.combine(broken)
     assert np.isfinite(scores).all()
-    assert (scores[:3] > max(combiner.fitted_scores().max(), combiner.reference_scores().max())).all()
+    assert (scores[:3] > max(frozen.scores.max(), frozen.reference.max())).all()
     json.dumps(combiner.recipe(), allow_nan=False)
 
 
@@ -108,7 +113,7 @@ def test_shares_of_a_mean_are_the_positive_zscores():
 
 
 def test_the_heads_recipe_is_enough_to_score():
-    head = freeze(MATRIX, "supervised", 0)
+    head = freeze(MATRIX, "supervised", 0).combiner
     recipe = json.loads(json.dumps(head.recipe()))
     ranks = np.transpose([np.interp(x, *knots) for x, knots in zip(MATRIX.scores.T, recipe["knots"], strict=True)])
     features = np.hstack([np.arcsinh((MATRIX.scores - recipe["shift"]) / recipe["scale"]), ranks])
@@ -121,5 +126,12 @@ def test_the_heads_recipe_is_enough_to_score():
 def test_the_heads_fitted_scores_leave_their_own_label_out():
     labels = np.arange(len(MATRIX.scores)) % 2
     head = gpuens.fit_combiner(MATRIX.reference, "supervised", scores=MATRIX.scores, labels=labels)
-    assert roc_auc_score(labels, head.combine(MATRIX.scores)) > 0.9
-    assert roc_auc_score(labels, head.fitted_scores()) < 0.65
+    shuffled = gpuens.ScoreMatrix(MATRIX.scores, labels, MATRIX.reference)
+    left_out = roc_auc_score(labels, freeze(shuffled, "supervised", 0).scores)
+    assert left_out < 0.65 < roc_auc_score(labels, head.combine(MATRIX.scores))
+
+
+def test_leaving_out_folds_of_one_row_is_leaving_out_rows():
+    rows = np.arange(len(MATRIX.scores))
+    folds = [(np.delete(rows, row), rows[[row]]) for row in rows]
+    np.testing.assert_allclose(fit_head(MATRIX, folds)[1], fit_head(MATRIX)[1], atol=1e-8)

@@ -34,4 +34,4 @@ def test_a_cluster_gives_the_local_columns_and_keeps_the_limits():
         remote = gpuens.score(X, Y, detectors=[Slow(), Noisy()], timeout=1, cache=False, scheduler=client)
         assert list(client.run(lambda: len(psutil.Process().children())).values()) == [0]
     assert remote.digest() == local.digest()
-    assert remote.left_out == {"slow": "it took over 1 s (--timeout)"}
+    assert remote.left_out == {"slow": "it took over 1 s, its timeout"}

@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
+from pyod.models.abod import ABOD
 from pyod.models.iforest import IForest
 from pyod.models.knn import KNN
 from pyod.models.lmdd import LMDD
 
 from gpuens import InputError
-from gpuens.detectors.models import build
-from gpuens.detectors.specs import PRESETS, pyod_modules, resolve_detectors
+from gpuens.detectors.building import build
+from gpuens.detectors.catalogue import CATALOGUE, PRESETS, register_detector
+from gpuens.detectors.specs import Detector, pyod_class, resolve_detectors
 
 
 def names(detectors):
@@ -16,9 +18,11 @@ def names(detectors):
 
 
 def test_presets():
-    assert len(set(PRESETS["all"]) & pyod_modules().keys()) == 21
+    assert len(set(PRESETS["all"]) & CATALOGUE.keys()) == 21
+    assert names("default") == names("all,-lmdd,-anogan")
+    assert len(names("classical")) == 16
     assert names("paper") == names("all")[:12]
-    neural = {detector.name for detector in resolve_detectors("all") if detector.needs_torch}
+    neural = {detector.name for detector in resolve_detectors("all") if detector.entry.needs}
     assert neural == {"deepsvdd", "autoencoder", "vae", "anogan"}
     assert not neural.intersection(names("quick"))
 
@@ -45,6 +49,8 @@ def test_objects_get_distinct_names():
         ("iforst", "Did you mean iforest"),
         ("knn:k=3", "no parameter 'k'. It has .*n_neighbors"),
         ("knn:3", "name=value"),
+        ("lscp", "Unknown detector"),
+        ("knn:train_rows=few", "train_rows must be"),
         ("knn,-knn", "No detectors"),
         (KNN, "not its class"),
         (3, "fit and decision_function"),
@@ -66,3 +72,30 @@ def test_the_seed_fills_only_an_open_random_state():
         for model in (build(resolve_detectors(LMDD())[0], 3, 7), LMDD(random_state=7))
     )
     np.testing.assert_array_equal(*states)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in CATALOGUE if not Detector(kind, kind).unavailable])
+def test_every_detector_of_the_catalogue_can_be_built(kind):
+    model = build(Detector(kind, kind), 3, 0)
+    assert isinstance(model, pyod_class(kind))
+    assert CATALOGUE[kind].neighbours in (0, getattr(model, "n_neighbors", None))
+
+
+def test_parameters_decide_whether_a_detector_freezes():
+    chosen = resolve_detectors(["ocsvm:kernel=rbf/poly", "kpca", KNN(method="mean"), ABOD(method="default")])
+    assert [detector.freezes for detector in chosen] == [True, False, False, True, False]
+
+
+def test_dear_detectors_train_on_a_sample_unless_told_otherwise():
+    chosen = resolve_detectors("gmm,kde,kde:train_rows=50/all")
+    assert [detector.training_rows(10**6, 10) for detector in chosen] == [10**6, 10_000, 50, 10**6]
+    assert (chosen[1].training_rows(10**6, 400), chosen[1].training_rows(70, 400)) == (5_000, 70)
+
+
+def test_a_registered_detector_takes_a_grid():
+    register_detector("my_knn", KNN)
+    assert [d.model.n_neighbors for d in resolve_detectors("my_knn:n_neighbors=2/3")] == [2, 3]
+    with pytest.raises(InputError, match="my_knn:depth=1 could not be made: TypeError"):
+        resolve_detectors("my_knn:depth=1")
+    with pytest.raises(InputError, match="built in"):
+        register_detector("knn", KNN)

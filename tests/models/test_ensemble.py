@@ -1,26 +1,29 @@
 import dataclasses
+import json
+import os
 import pickle
+import subprocess
+import sys
 import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
-from pyod.models.cof import COF
-from pyod.models.copod import COPOD
 from pyod.models.ecod import ECOD
 from pyod.models.knn import KNN
-from pyod.models.sod import SOD
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import OneClassSVM
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpuens
 from gpuens import Ensemble, InputError
 from gpuens.model_file import ModelFile
-from gpuens.models.rowwise import RowCOF, RowCOPOD, RowECOD, RowSOD
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.gamma(3, size=(200, 4)) * [1, -1, 10, 0.1]
@@ -77,8 +80,7 @@ def test_the_default_is_the_papers_best_practice():
 
 def test_it_is_the_mean_of_zscores_against_the_held_back_rows():
     ensemble = Ensemble([Norm(), KNN(n_neighbors=3)]).fit(X)
-    train, reference, *_ = ensemble.model_.members.sample
-    assert (len(train), len(reference)) == (160, 40)
+    train, reference = np.split(np.random.default_rng(0).permutation((X - X.mean(0)) / X.std(0)), [160])
     knn = KNN(n_neighbors=3).fit(train)
     known, new = (
         np.c_[np.linalg.norm(x, axis=1), knn.decision_function(x)] for x in (reference, (NEW - X.mean(0)) / X.std(0))
@@ -105,7 +107,7 @@ def test_a_row_scores_alike_alone_in_a_batch_and_again(detector):
     batch = ensemble.decision_function(NEW)
     np.testing.assert_array_equal(ensemble.decision_function(NEW), batch)
     alone = [ensemble.decision_function(NEW[[row]])[0] for row in range(5)]
-    np.testing.assert_allclose(alone, batch[:5], atol=1e-5 if "vae" in str(detector) else 1e-12)
+    np.testing.assert_allclose(alone, batch[:5], atol=1e-12)
     assert roc_auc_score(Y, batch) > 0.8
 
 
@@ -118,31 +120,11 @@ def test_equal_distances_are_not_settled_by_the_batch():
     np.testing.assert_allclose(alone, ensemble.decision_function(rows[400:])[:40], atol=1e-10)
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [(RowECOD, ECOD), (RowCOPOD, COPOD)])
-def test_tail_detectors_equal_pyods_on_one_row(ours, theirs):
-    train, new = np.c_[X.round(1), np.ones(200)], np.c_[NEW[:8].round(1), np.ones(8)]
-    with pytest.warns(RuntimeWarning):  # the skewness of a constant column
-        alone = [theirs().fit(train).decision_function(row[None])[0] for row in new]
-        np.testing.assert_allclose(ours().fit(train).decision_function(new), alone)
-
-
-def test_cof_equals_pyods_on_the_training_rows():
-    np.testing.assert_allclose(RowCOF().fit(X).decision_scores_, COF().fit(X).decision_scores_, rtol=1e-8)
-
-
-def test_sod_has_pyods_formula(monkeypatch):
-    ours, theirs = RowSOD().fit(X), SOD()
-    shared = [[len({*near} & {*ours.near_[other]}) for other in near] for near in ours.near_]
-    sets = np.take_along_axis(ours.near_, np.argsort(-np.array(shared), kind="stable")[:, :10], axis=1)
-    monkeypatch.setattr(theirs, "_snn", lambda X: sets)
-    np.testing.assert_allclose(ours.decision_scores_, theirs.decision_function(X))
-
-
 def test_unsafe_and_failing_members_are_left_out_with_the_reason():
     ensemble = Ensemble(["lmdd", BatchNorm(), Noisy(), "knn:n_neighbors=999", "pca"]).fit(X)
     assert ensemble.members_ == ("pca",)
     assert all("batch" in ensemble.left_out_[name] for name in ("lmdd", "batchnorm", "noisy"))
-    assert "ValueError" in ensemble.left_out_["knn:n_neighbors=999"]
+    assert "over 999 training rows" in ensemble.left_out_["knn:n_neighbors=999"]
     with pytest.raises(InputError, match=r"no usable detector \(lmdd: .*batch"):
         Ensemble("lmdd").fit(X)
 
@@ -153,23 +135,46 @@ def test_a_members_nan_makes_the_row_an_anomaly():
     assert ensemble.predict([row, X.mean(axis=0)]).tolist() == [1, 0]
 
 
-def test_the_time_budget_drops_the_later_detectors():
-    ensemble = Ensemble([Norm(0.05), "pca"], time_budget=0.04).fit(X)
-    assert ensemble.left_out_ == {"pca": "the time budget is too short"}
-    assert Ensemble(FEW, time_budget=1e-9).fit(X).members_ == ("gmm",)
+def test_the_time_budget_stops_detectors_but_one_is_always_fitted():
+    ensemble = Ensemble(["pca", Norm(600), "gmm"], time_budget=1e-9, n_jobs=1).fit(X)
+    assert ensemble.left_out_ == dict.fromkeys(["norm", "gmm"], "the time budget is too short")
+    assert Ensemble([Norm(), Norm(600)], time_budget=3, n_jobs=1).fit(X).members_ == ("norm",)
 
 
-def test_a_detector_expected_to_take_most_of_the_budget_is_skipped(monkeypatch):
-    clock = [0.0]
-
-    class Quadratic(Norm):
+def test_a_member_that_overruns_or_crashes_costs_only_itself():
+    class Crashing(Norm):
         def fit(self, X):
-            clock[0] += len(X) ** 2 / 1e6
+            os._exit(3)
 
-    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
-    rows = RANDOM.normal(size=(12_500, 2))  # 100 s for the 10,000 training rows, and 4.5 s for the trials
-    assert Ensemble([Quadratic(), Norm()], time_budget=190).fit(rows).members_ == ("norm",)
-    assert Ensemble([Quadratic(), Norm()], time_budget=220).fit(rows).members_ == ("quadratic", "norm")
+    ensemble = Ensemble([Norm(600), Crashing(), Norm()], timeout=1, n_jobs=1).fit(X)
+    assert ensemble.left_out_ == {
+        "norm": "it took over 1 s, its timeout",
+        "crashing": "its process exited with status 3",
+    }
+
+
+@parametrize_with_checks([Ensemble("gmm,hbos", n_jobs=1)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("value", ["auto", None, 0, 0.6])
+def test_an_unusable_contamination_is_named(value):
+    with pytest.raises(InputError, match="contamination"):
+        Ensemble("knn", contamination=value).fit(X)
+
+
+def test_scikit_learns_detectors_keep_their_direction_however_they_are_wrapped():
+    nested = make_pipeline(StandardScaler(), make_pipeline(make_pipeline(OneClassSVM())))
+    assert roc_auc_score(Y, Ensemble([nested]).fit(X).decision_function(NEW)) > 0.9
+
+
+def test_threads_get_the_same_scores_and_change_nothing():
+    ensemble, before = Ensemble("gmm,knn,lof,iforest:n_estimators=5").fit(X), (sys.stdout, list(warnings.filters))
+    with ThreadPoolExecutor(4) as threads:
+        alone = list(threads.map(lambda row: ensemble.decision_function(row[None])[0], NEW))
+    np.testing.assert_array_equal(alone, ensemble.decision_function(NEW))
+    assert (sys.stdout, warnings.filters) == before
 
 
 def test_fit_leaves_the_global_generator_and_the_input_alone():
@@ -190,25 +195,70 @@ def test_a_saved_ensemble_scores_as_it_did(procedure, tmp_path, caplog):
     assert "do not repeat" not in caplog.text
 
 
-def test_detectors_that_fit_otherwise_after_loading_get_a_new_combiner(tmp_path, caplog):
+def test_a_loaded_ensemble_has_no_training_scores_but_all_that_follows_from_them(tmp_path):
     ensemble = Ensemble(FEW).fit(X)
     ensemble.save(tmp_path / "model")
-    file = ModelFile.load(tmp_path / "model")
-    scaled = {name: 3 * file.arrays[name] + 1 for name in ("scores", "reference")}
-    dataclasses.replace(file, arrays=file.arrays | scaled).save(tmp_path / "elsewhere")
-    loaded = Ensemble.load(tmp_path / "elsewhere")
-    assert "do not repeat their earlier scores" in caplog.text
-    np.testing.assert_allclose(loaded.decision_function(NEW), ensemble.decision_function(NEW))
-    np.testing.assert_array_equal(loaded.predict(X), ensemble.predict(X))
+    loaded = Ensemble.load(tmp_path / "model")
+    assert not hasattr(loaded, "decision_scores_")
+    assert (loaded.n_features_in_, loaded.contamination, loaded.members_) == (4, 0.1, ensemble.members_)
+    for method in ("linear", "unify"):
+        np.testing.assert_allclose(loaded.predict_proba(NEW, method), ensemble.predict_proba(NEW, method), atol=1e-12)
+    np.testing.assert_array_equal(loaded.predict_confidence(NEW), ensemble.predict_confidence(NEW))
+    np.testing.assert_array_equal(clone(loaded).fit(X).decision_scores_, ensemble.decision_scores_)
+
+
+def rows_in(path, prepared):
+    """Count the prepared rows of which a model file holds every value."""
+    values = np.concatenate([array.ravel() for array in ModelFile.load(path).arrays.values()])
+    return np.isin(prepared, values).all(axis=1).sum()
+
+
+@pytest.mark.parametrize("procedure", ["mean:zscore", "supervised"])
+def test_a_file_holds_rows_only_for_members_made_of_them_and_says_so(procedure, tmp_path, caplog):
+    rows, labels = np.r_[X, NEW], np.r_[np.zeros(200), Y]
+    ensemble = Ensemble("classical", procedure, no_rows=True).fit(rows, labels)
+    ensemble.save(tmp_path / "bare")
+    assert ensemble.members_ == ("gmm", "hbos", "iforest", "cblof", "pca", "loda")
+    prepared = ensemble.model.preparation.transform_plain(rows)
+    assert not rows_in(tmp_path / "bare", prepared)
+    assert "holds training rows" not in caplog.text
+
+    Ensemble("gmm,knn,lof", procedure).fit(rows, labels).save(tmp_path / "near")
+    count = rows_in(tmp_path / "near", prepared)
+    assert f"knn ({count}), lof ({count})" in caplog.text
+    assert procedure != "supervised" or not rows_in(tmp_path / "near", prepared[labels == 1])
+    shapes = [array.shape for array in ModelFile.load(tmp_path / "near").arrays.values()]
+    assert shapes.count((count, 4)) == 1  # knn and lof share their rows
+
+
+def test_loading_and_predicting_import_no_library_that_fits(tmp_path):
+    Ensemble("classical").fit(X).save(tmp_path / "model")
+    np.save(tmp_path / "rows.npy", NEW)
+    script = (
+        "import sys, gpuens; gpuens.predict('model', 'rows.npy'); print({'pyod', 'sklearn', 'torch'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"
+
+
+def test_a_detector_that_cannot_be_frozen_is_saved_only_on_request(tmp_path):
+    ensemble = Ensemble("pca,ocsvm:kernel=poly").fit(X)
+    with pytest.raises(InputError, match=r"ocsvm:kernel=poly cannot be frozen.*with_rows=True"):
+        ensemble.save(tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+    ensemble.save(tmp_path / "model", with_rows=True)
+    np.testing.assert_array_equal(
+        Ensemble.load(tmp_path / "model").decision_function(NEW), ensemble.decision_function(NEW)
+    )
 
 
 def test_a_model_file_holds_and_runs_no_code(tmp_path):
     with pytest.raises(InputError, match="norm is not one"):
-        Ensemble(Norm()).fit(X).save(tmp_path / "model")
+        Ensemble(Norm()).fit(X).save(tmp_path / "model", with_rows=True)
     Ensemble("pca").fit(X).save(tmp_path / "model")
     file = ModelFile.load(tmp_path / "model")
-    for change in ({"params": f"open({str(tmp_path / 'ran')!r}, 'w')"}, {"kind": "os"}):
-        settings = file.settings | {"detectors": [file.settings["detectors"][0] | change]}
+    code = f"open({str(tmp_path / 'ran')!r}, 'w')"
+    for old, new in (('"params": "{}"', f'"params": "{code}"'), ('"kind": "pca"', '"kind": "os"'), ('"Pca"', '"eval"')):
+        settings = json.loads(json.dumps(file.settings).replace(old, new))
         dataclasses.replace(file, settings=settings).save(tmp_path / "edited", overwrite=True)
         with pytest.raises(InputError, match="damaged"):
             gpuens.load_model(tmp_path / "edited")

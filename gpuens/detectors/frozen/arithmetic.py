@@ -13,6 +13,11 @@ _DISTANCES_PER_PIECE = 1 << 16
 _FEWEST_ROWS_PER_PIECE = 16
 
 
+def plain(values: np.ndarray) -> np.ndarray:
+    """Return values as the one kind of array that the loops are compiled for: float64, C-ordered and writable."""
+    return np.require(values, np.float64, ["C", "W"])
+
+
 def in_blocks(points: np.ndarray) -> np.ndarray:
     """Lay out (points, features) as (blocks, features, BLOCK), padded with points that are infinitely far away."""
     padded = np.pad(points.astype(np.float64), ((0, -len(points) % BLOCK), (0, 0)), constant_values=np.inf)
@@ -62,7 +67,7 @@ def _all_distances(rows: np.ndarray, blocks: np.ndarray, out: np.ndarray) -> Non
 def product(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return ``rows @ weights``."""
     require(weights.ndim == 2 and rows.shape[1] == len(weights), "the rows do not fit the weights")
-    return _product(np.require(rows, np.float64, "CW"), np.require(weights, np.float64, "CW"))
+    return _product(plain(rows), plain(weights))
 
 
 @jit

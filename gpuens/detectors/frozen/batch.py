@@ -1,9 +1,11 @@
 """Rows to be scored, and what every fitted detector offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
+from gpuens.detectors.frozen.arithmetic import plain
 from gpuens.detectors.frozen.search import Neighbours, Search
 
 _ROWS_PER_BATCH = 1 << 14
@@ -20,7 +22,7 @@ class Batch:
     """
 
     def __init__(self, rows: np.ndarray, start: int | None = None) -> None:
-        self.rows, self.start = np.require(rows, np.float64, "CW"), start
+        self.rows, self.start = plain(rows), start
         self._found: dict[str, Neighbours] = {}
 
     def trained_on(self, training_rows: int) -> int:
@@ -37,10 +39,10 @@ class Batch:
         return self._found[search.key].take(first[:, None] + np.arange(k))
 
 
-def batches(rows: np.ndarray, training: bool = False) -> list[Batch]:
+def batches(rows: np.ndarray, training: bool = False) -> Iterator[Batch]:
     """Cut rows into batches that bound the working memory. `training` says that they are the training rows."""
-    starts = range(0, len(rows), _ROWS_PER_BATCH)
-    return [Batch(rows[start : start + _ROWS_PER_BATCH], start if training else None) for start in starts]
+    for start in range(0, len(rows), _ROWS_PER_BATCH):
+        yield Batch(rows[start : start + _ROWS_PER_BATCH], start if training else None)
 
 
 class Fitted(ABC):

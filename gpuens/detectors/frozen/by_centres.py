@@ -20,7 +20,9 @@ class Gaussians(Fitted):
 
     def scores(self, batch: Batch) -> np.ndarray:
         components = zip(self.means, self.factors, self.offsets, strict=True)
-        logs = [offset - np.square(product(batch.rows - mean, white)).sum(axis=1) / 2 for mean, white, offset in components]
+        logs = [
+            offset - np.square(product(batch.rows - mean, white)).sum(axis=1) / 2 for mean, white, offset in components
+        ]
         return -np.logaddexp.reduce(logs)
 
 
@@ -82,7 +84,9 @@ class Inne(Centres):
         return len(np.unique(self.centres, axis=0))
 
     def scores(self, batch: Batch) -> np.ndarray:
-        return reduce_distances(batch.rows, self._blocks, lambda found: _isolation(found, self.squared_radii, self.ratios))
+        return reduce_distances(
+            batch.rows, self._blocks, lambda found: _isolation(found, self.squared_radii, self.ratios)
+        )
 
 
 @jit

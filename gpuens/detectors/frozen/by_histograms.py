@@ -89,4 +89,4 @@ def _count_below(ascending: np.ndarray, value: float) -> int:
         half = length >> np.uint64(1)
         start += half * np.uint64(ascending[start + half - np.uint64(1)] < value)
         length -= half
-    return np.int64(start) + (len(ascending) > 0 and ascending[start] < value)
+    return int(np.int64(start)) + (len(ascending) > 0 and ascending[start] < value)

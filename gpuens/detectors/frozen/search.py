@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuens.detectors.frozen.arithmetic import BLOCK, in_blocks, squared_distances
+from gpuens.detectors.frozen.arithmetic import BLOCK, in_blocks, plain, squared_distances
 from gpuens.jit import fma, inline, jit
 from gpuens.storable import digest, require, storable
 
@@ -120,7 +120,7 @@ class EuclideanSearch(Search):
 
     def nearest(self, rows: np.ndarray, k: int) -> Neighbours:
         require(rows.shape[1:] == self.rows.shape[1:] and 0 < k <= len(self.rows), "the search does not fit the rows")
-        rows = np.require(rows, np.float64, "CW")
+        rows = plain(rows)
         squares, positions = np.full((len(rows), k), np.inf), np.zeros((len(rows), k), np.int32)
         order = np.argsort(_home_leaves(self._tree, rows), kind="stable")
         _search(self._tree, rows, order, squares, positions)

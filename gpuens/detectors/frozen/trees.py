@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuens.detectors.frozen.arithmetic import plain
 from gpuens.detectors.frozen.batch import Batch, Fitted
 from gpuens.jit import jit
 from gpuens.storable import require, storable
@@ -45,14 +46,15 @@ class Trees:
         roots = np.cumsum([0, *sizes[:-1]])
         nodes = Tree(*map(np.concatenate, zip(*trees, strict=True)))
         is_leaf = nodes.is_leaf.astype(bool)
-        children = np.where(is_leaf, 0, [nodes.left, nodes.right] + roots.repeat(sizes)).T.astype(np.uint32, order="C")
+        children = (np.column_stack([nodes.left, nodes.right]) + roots.repeat(sizes)[:, None]).astype(np.uint32)
+        children[is_leaf] = 0
         feature = np.where(is_leaf, -1, nodes.feature).astype(np.int32)
         return cls(roots, feature, np.where(is_leaf, nodes.value, nodes.threshold), children, width)
 
     def total(self, rows: np.ndarray) -> np.ndarray:
         """Return the sum of the values of the leaves that each row reaches."""
         require(rows.shape[1] == self.width, "the trees do not fit the rows")
-        return _total(np.require(rows, np.float64, "CW"), self.roots, self.feature, self.threshold, self.children)
+        return _total(plain(rows), self.roots, self.feature, self.threshold, self.children)
 
 
 def single_precision(rows: np.ndarray) -> np.ndarray:
@@ -80,7 +82,7 @@ def _total(
                     node = children[node, np.uint32(together[i, np.uint32(feature[node])] > threshold[node])]
                     at[i], walking[still] = node, i
                     still = np.uint32(still + np.uint32(feature[node] >= 0))
-                count = np.int64(still)
+                count = int(still)
             for i in range(len(together)):
                 out[start + i] += threshold[at[i]]
     return out

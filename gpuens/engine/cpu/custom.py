@@ -7,6 +7,7 @@ import numpy as np
 from gpuens.engine.cpu.rows import Rows, Score
 from gpuens.errors import InputError
 from gpuens.procedures.registry import Procedure
+from gpuens.user_code import in_users_code
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
@@ -25,7 +26,7 @@ def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
             try:
                 combined = np.asarray(combine(values[members].T, reference[members].T), dtype=np.float64)
             except Exception as error:
-                raise InputError(f"{what} failed: {type(error).__name__}: {error}") from error
+                raise InputError(f"{what} failed: {in_users_code(error)}") from error
             if combined.shape != scores.shape or not np.isfinite(combined).all():
                 raise InputError(f"{what} must return {len(scores):,} finite scores, one per row.")
             scores[given] = combined

@@ -1,22 +1,49 @@
 """What every family's `scorer` function takes and returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
 
+from gpuens.procedures.forest import Forest
 from gpuens.procedures.registry import Procedure
-from gpuens.procedures.statistics import Statistics
 
 # score(masks, out) fills out[procedure, mask, row] with scores that rank as the procedure's do. It is thread-safe.
 Score = Callable[[np.ndarray, np.ndarray], object]
+
+
+class Learned(Protocol):
+    """What scorers ask of `Statistics`. A frozen combiner offers the same from its stored arrays."""
+
+    def normalise(self, procedure: Procedure, columns: np.ndarray) -> np.ndarray: ...
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    @property
+    def reference(self) -> np.ndarray: ...
+
+    @property
+    def reference_zscores(self) -> np.ndarray: ...
+
+    @property
+    def covariance(self) -> np.ndarray: ...
+
+    @property
+    def forest(self) -> Forest: ...
+
+    @property
+    def keys(self) -> np.ndarray: ...
+
+    @property
+    def group_order(self) -> np.ndarray: ...
 
 
 class Rows(Protocol):
     """Rows to score, and the statistics to score them with; see `Problem`, which is one."""
 
     @property
-    def statistics(self) -> Statistics: ...
+    def statistics(self) -> Learned: ...
 
     @property
     def columns(self) -> np.ndarray: ...

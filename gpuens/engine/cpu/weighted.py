@@ -22,6 +22,7 @@ def learner(statistics: Statistics, procedure: Procedure) -> Callable[[np.ndarra
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
     (procedure,) = procedures
+    assert isinstance(rows.statistics, Statistics)  # a frozen combiner has its weights already
     values, learn = normalised(rows, procedure), learner(rows.statistics, procedure)
     return lambda masks, out: weighted_sums(values, learn(masks), out[0])
 

@@ -1,6 +1,5 @@
-"""Building and fitting one detector reproducibly, in whichever process calls."""
+"""Building one unfitted detector reproducibly. This changes global state, so it belongs in a worker."""
 
-import contextlib
 import copy
 import inspect
 import random
@@ -11,11 +10,12 @@ import numpy as np
 from numba.core.dispatcher import Dispatcher
 
 from gpuens.detectors.specs import Detector, pyod_class
+from gpuens.jit_cache import keep_on_disk
 
 
 def build(detector: Detector, n_features: int, seed: int) -> Any:
     """Return a new unfitted model. A `random_state` that the user left open becomes `seed`."""
-    if not detector.kind:
+    if detector.model is not None:
         model = copy.deepcopy(detector.model)
         if getattr(model, "random_state", 0) is None:
             model.random_state = seed
@@ -42,24 +42,4 @@ def cache_compiled_code() -> None:
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("pyod.")]
     for function in (value for module in modules for value in vars(module).values() if isinstance(value, Dispatcher)):
         if not function.signatures:
-            with contextlib.suppress(RuntimeError):  # no folder is writable
-                function.enable_caching()
-
-
-def lower_is_anomalous(model: Any) -> bool:
-    """Say whether `model` is a scikit-learn outlier detector, or a pipeline ending in one: those score inliers high."""
-    if "sklearn" not in sys.modules:
-        return False
-    from sklearn.base import OutlierMixin
-    from sklearn.pipeline import Pipeline
-
-    last = model[-1] if isinstance(model, Pipeline) else model
-    return isinstance(last, OutlierMixin) and last.decision_function.__module__.startswith("sklearn.")
-
-
-def anomaly_scores(model: Any, rows: np.ndarray) -> np.ndarray:
-    """Return a fitted model's float64 score for each row; higher is more anomalous."""
-    scores = np.asarray(model.decision_function(rows), dtype=np.float64)
-    if scores.shape not in ((len(rows),), (len(rows), 1)):
-        raise ValueError(f"decision_function gave shape {scores.shape} for {len(rows):,} rows")
-    return -scores.ravel() if lower_is_anomalous(model) else scores.ravel()
+            keep_on_disk(function)
