@@ -1,11 +1,8 @@
 """Procedure names, what each one means, and how users add their own."""
 
 import difflib
-import os
 import re
 import runpy
-import sysconfig
-import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -17,6 +14,7 @@ from gpuens.errors import InputError
 from gpuens.files import PathLike
 from gpuens.procedures.exemplar import exemplar
 from gpuens.procedures.normalisers import BUILT_IN_NORMALISERS, PAPER_NORMALISERS
+from gpuens.user_code import in_users_code
 
 ArrayFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -121,7 +119,7 @@ def load_plugin(path: PathLike) -> list[str]:
     try:
         runpy.run_path(str(path))
     except (Exception, SystemExit) as error:
-        raise InputError(f"The plugin {path} failed: {describe_failure(error)}") from error
+        raise InputError(f"The plugin {path} failed: {in_users_code(error)}") from error
     added = []
     for kind, name in _registrations:
         _plugin_of[kind, name] = source
@@ -133,19 +131,6 @@ def plugin_sources(procedure: Procedure) -> list[bytes]:
     """Return the contents of the plugins that registered a procedure's combiner and normaliser."""
     parts = [("combiner", procedure.combiner), ("normaliser", procedure.normaliser)]
     return sorted({_plugin_of[part] for part in parts if part in _plugin_of})
-
-
-def describe_failure(error: BaseException) -> str:
-    """Describe an exception from a user's code, with the last file and line that are not a library's."""
-    folders = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), Path(__file__).parents[1]]
-    libraries = (*(f"{folder}{os.sep}" for folder in folders), "<")  # "<" begins the name of code without a file
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    message = str(error)
-    if isinstance(error, SyntaxError):
-        places.append((error.filename or "<", error.lineno))
-        message = error.msg
-    own = [f" ({Path(file).name}, line {line})" for file, line in places if not file.startswith(libraries)]
-    return f"{type(error).__name__}: {message}{own[-1] if own else ''}"
 
 
 def resolve(patterns: str | Iterable[str | Procedure] | None = None) -> list[Procedure]:
