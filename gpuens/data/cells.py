@@ -14,6 +14,7 @@ from gpuens.notices import option
 PADDING = ' \t\r\n"\xa0\u200b\ufeff'
 
 _MISSING = ["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat"]
+_MISSING += ["#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"]  # a spreadsheet's errors
 _GAPS = pa.array(["", "?", "NA"])
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _MEANT_AS_NUMBER = r"^[^\pL\d]*\d[\d\s\pZ.,'\x{2019}]*([eE][+-]?\d+)?[^\pL\d]*([\s\pZ]\pL{1,3})?$"
@@ -51,7 +52,7 @@ def is_text(column: pd.Series) -> bool:
     """Say whether a raw column is categorical, or most of its filled cells are words and not attempts at numbers."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return True
-    if column.dtype.kind in "biufc":
+    if column.dtype.kind in "biufcm":
         return False
     cells = _filled(column)
     numeric = flags(pc.match_substring_regex(_truth_as_digits(cells), f"{_MEANT_AS_NUMBER}|{_NUMBER}"))

@@ -10,8 +10,13 @@ _MOST_MARKERS = 2  # a column with more sizes of absurd values simply has large 
 
 
 def extreme(values: np.ndarray) -> np.ndarray:
-    """Mark a column's values that are infinite, absurdly large, or a million times farther out than most."""
+    """Mark a column's values that are infinite, absurdly large, or a million times farther out than most.
+
+    A value under a million never is: beside rounding noise, an ordinary reading would be that far out.
+    """
     sizes = np.abs(values)
+    if not (sizes > FARTHEST).any():
+        return np.zeros(len(values), bool)
     found = sizes >= _ABSURD
     if found.any() and len(np.unique(sizes[found & (sizes < TOO_LARGE)])) > _MOST_MARKERS:
         found = sizes >= TOO_LARGE
@@ -21,5 +26,6 @@ def extreme(values: np.ndarray) -> np.ndarray:
     middle = np.median(ordinary)
     distances = np.abs(ordinary[ordinary != middle] - middle)
     if len(distances):
-        found |= np.abs(values - middle) > FARTHEST * np.quantile(distances, 0.9, method="lower")
+        usual = np.quantile(distances, 0.9, method="lower")
+        found |= np.abs(values - middle) > FARTHEST * max(usual, 1)
     return found

@@ -24,8 +24,16 @@ def label_values(column: pd.Series) -> np.ndarray:
 
 
 def possible_labels(frame: pd.DataFrame) -> list[str]:
-    """Return the columns with a usual name for labels that have two values, or a word for normal among theirs."""
-    return [name for name in frame.columns if key(name) in LABEL_NAMES and _may_be_labels(frame[name])]
+    """Return the columns with a usual name for labels that have two values, or a word for normal among theirs.
+
+    One that is plainly called label may have more classes.
+    """
+    return [
+        name
+        for name in frame.columns
+        if (key(name) in LABEL_NAMES and _may_be_labels(frame[name]))
+        or (key(name) in ("label", "labels") and _holds_classes(frame[name]))
+    ]
 
 
 def any_labels(frame: pd.DataFrame) -> list[str]:
@@ -39,7 +47,7 @@ def find_label_column(source: str, frame: pd.DataFrame, required: bool) -> str |
     named = [name for name in frame.columns if key(name) in LABEL_NAMES]
     possible = possible_labels(frame)
     varying = [name for name in possible if frame[name].nunique() > 1]
-    found = varying or possible or any_labels(frame) or (named if required else [])
+    found = varying or any_labels(frame) or (named if required else [])
     if len(found) > 1 and not _agree(frame[found]):
         ways = " or ".join(option("label", name) for name in found)
         raise InputError(f"{source}: the labels could be in {' or '.join(map(repr, found))}. Choose with {ways}.")

@@ -69,6 +69,11 @@ class LabelOptions:
     both: bool = True
     partial: bool = False
 
+    @property
+    def names_values(self) -> bool:
+        """Whether the user named any value."""
+        return bool(_words(self.anomalous) or _words(self.normal))
+
 
 class Labels(NamedTuple):
     """Each row's label (uint8, 1 for an anomaly), whether it has one, and where they came from."""
@@ -89,7 +94,7 @@ def read_labels(source: str, column: str, values: np.ndarray, rows: Any, options
         )
     both = options.both and like is None
     anomalous, normal = _words(options.anomalous), _words(options.normal)
-    said = bool(anomalous or normal)
+    said = options.names_values
     if like and (said or counts.keys() <= {*like.anomalous, *like.normal}):
         anomalous = counts.keys() - normal if normal and not anomalous else set(like.anomalous)
     elif said:

@@ -16,7 +16,8 @@ MOST_CODES = 32  # whole numbers with no more values than this may be codes
 _WRONG = 0.01  # the share of each class on which a disguised label may be wrong
 _NEARLY_WRONG = 0.05  # the same, for a text column that only earns a note
 _NEAR_PERFECT_AUC = 0.99
-_CHANCE = 1e-3  # the highest odds that any of a table's columns matches by chance
+_CHANCE = 0.01  # the highest odds that any of a table's columns matches by chance
+_MOST_CATEGORIES = 12  # whole numbers with no more values than this are judged as categories
 _FEW = 10  # rows of the rarer class; with fewer, a match must be all but exact
 _FEWEST_TO_SEPARATE = 3
 _SAMPLE = 200  # rows of each class, which settle most columns at once
@@ -48,9 +49,10 @@ def judge(columns: Iterable[tuple[str, np.ndarray | Categories]], labels: np.nda
             separates = classes.told_by_category(column.codes, _NEARLY_WRONG)
             flag = column.is_set if len(np.unique(column.codes[column.is_set])) == 1 else None
         else:
-            reason, separates, flag = "", classes.separated_by(column), None
-            if common := classes.common_values(column):
-                reason, flag = _told_by_numbers(column, common, classes), _as_flag(column)
+            sample = classes.sample(column)
+            reason = _told_by_numbers(column, sample, classes)
+            separates = classes.separated_by(column, sample)
+            flag = _as_flag(column, sample)
         if reason:
             disguises[name] = reason
         elif separates:
@@ -86,29 +88,63 @@ def auc(anomalous: np.ndarray, normal: np.ndarray) -> float:
     return float((twice_won + pairs - len(normal) * len(anomalous)) / (2 * pairs))
 
 
+class _Sample(NamedTuple):
+    """A column's values on some rows, in rising order with NaN last, and the share of each class that has each."""
+
+    values: np.ndarray
+    anomalies: np.ndarray
+    normals: np.ndarray
+
+    @property
+    def common(self) -> np.ndarray:
+        """The values that a quarter or more of either class has."""
+        return self.values[np.maximum(self.anomalies, self.normals) >= 0.25]
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the classes share too many of their numbers for the column to tell them apart."""
+        shared = np.minimum(self.anomalies, self.normals)[~np.isnan(self.values)].sum()
+        return bool(shared > 2 * _NEARLY_WRONG)
+
+    @property
+    def auc(self) -> float:
+        """The AUC on these rows, if NaN were the largest number."""
+        return float(self.anomalies @ (np.cumsum(self.normals) - self.normals / 2))
+
+
 def _told_by_text(column: Categories, classes: "_Classes") -> str:
     codes = column.codes
     if classes.told_by(codes == 0):
         return "whether it is empty tells the label"
     told = classes.told_by_category(codes, _WRONG) or classes.told_by(column.is_set)
-    if told or any(classes.told_by(codes == code, filled=codes != 0) for code in classes.common_values(codes)):
+    if told or any(classes.told_by(codes == code, filled=codes != 0) for code in classes.sample(codes).common):
         return "its category tells the label"
     return ""
 
 
-def _told_by_numbers(column: np.ndarray, common: list[float], classes: "_Classes") -> str:
+def _told_by_numbers(column: np.ndarray, sample: _Sample, classes: "_Classes") -> str:
+    if sample.is_mixed or not (len(sample.common) or len(sample.values) <= _MOST_CATEGORIES):
+        return ""
     empty, zero = np.isnan(column), column == 0
     for words, mask in (("empty", empty), ("zero", zero), ("zero or empty", zero | empty)):
         if classes.told_by(mask):
             return f"whether it is {words} tells the label"
-    if any(classes.told_by(column == value, filled=~empty) for value in common):
-        values = np.unique(column[~empty])
-        if len(values) <= 2 or (len(values) <= MOST_CODES and (values == np.rint(values)).all()):
-            return "one of its values tells the label"
+    if len(sample.values) > MOST_CODES:
+        return ""
+    values, codes = np.unique(column, return_inverse=True)
+    numbers = values[~np.isnan(values)]
+    if len(numbers) > MOST_CODES or (len(numbers) > 2 and (numbers != np.rint(numbers)).any()):
+        return ""
+    told = len(numbers) <= _MOST_CATEGORIES and classes.told_by_category(codes, _WRONG)
+    if told or any(classes.told_by(column == value, filled=~empty) for value in sample.common):
+        return "its category tells the label"
     return ""
 
 
-def _as_flag(column: np.ndarray) -> np.ndarray | None:
+def _as_flag(column: np.ndarray, sample: _Sample) -> np.ndarray | None:
+    """Return where a column of 0, 1 and gaps is 1, if that is rare on normal rows."""
+    if len(sample.values) > 3 or sample.normals[sample.values == 1].sum() > 2 * _NEARLY_WRONG:
+        return None
     is_one = column == 1
     return is_one if (is_one | (column == 0) | np.isnan(column)).all() else None
 
@@ -119,19 +155,18 @@ class _Classes:
     def __init__(self, anomalous: np.ndarray, width: int) -> None:
         self.anomalous, self.width = anomalous, max(width, 1)
         self.anomalies, self.normals = np.flatnonzero(anomalous), np.flatnonzero(~anomalous)
-        self.samples = [rows[:: 1 + len(rows) // _SAMPLE] for rows in (self.anomalies, self.normals)]
+        samples = [rows[:: 1 + len(rows) // _SAMPLE] for rows in (self.anomalies, self.normals)]
+        self.sampled, self.sampled_anomalies = np.concatenate(samples), len(samples[0])
         self.rare = min(self.anomalies, self.normals, key=len)
         n, k = len(anomalous), len(self.rare)
         log_arrangements = math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
-        self.can_tell = log_arrangements > math.log(self.width / _CHANCE)
+        self.can_tell = k > 1 and log_arrangements > math.log(self.width / _CHANCE)
 
-    def common_values(self, column: np.ndarray) -> list[float]:
-        """Return the values, NaN included, that fill about a quarter or more of either class."""
-        found = []
-        for rows in self.samples:
-            values, counts = np.unique(column[rows], return_counts=True)
-            found += values[4 * counts >= len(rows)].tolist()
-        return found
+    def sample(self, column: np.ndarray) -> _Sample:
+        """Count a column's values on rows spread evenly over each class."""
+        values, codes = np.unique(column[self.sampled], return_inverse=True)
+        by_class = codes[: self.sampled_anomalies], codes[self.sampled_anomalies :]
+        return _Sample(values, *(np.bincount(part, minlength=len(values)) / len(part) for part in by_class))
 
     def told_by(self, mask: np.ndarray, filled: np.ndarray | None = None, wrong: float = _WRONG) -> bool:
         """Say whether `mask` marks one class and not the other: on all rows, or on the `filled` ones if most are."""
@@ -153,21 +188,18 @@ class _Classes:
         is_rare = 2 * np.bincount(codes[self.rare], minlength=len(sizes)) > sizes
         return self.told_by(is_rare[codes], wrong=wrong) and not self.by_chance(sizes)
 
-    def separated_by(self, column: np.ndarray) -> bool:
+    def separated_by(self, column: np.ndarray, sample: _Sample) -> bool:
         """Say whether the column's AUC is near 0 or 1."""
-
-        def lead(anomalies: np.ndarray, normals: np.ndarray) -> float:
-            return 0.5 + abs(auc(column[anomalies], column[normals]) - 0.5)
-
-        if len(self.rare) < _FEWEST_TO_SEPARATE or lead(*self.samples) < 1 - _NEARLY_WRONG:
+        if len(self.rare) < _FEWEST_TO_SEPARATE or _NEARLY_WRONG < sample.auc < 1 - _NEARLY_WRONG:
             return False
-        return lead(self.anomalies, self.normals) >= _NEAR_PERFECT_AUC
+        whole = auc(column[self.anomalies], column[self.normals])
+        return max(whole, 1 - whole) >= _NEAR_PERFECT_AUC
 
     def points_to_anomalies(self, flag: np.ndarray) -> bool:
         """Say whether a flag is set mostly on anomalies, and hardly ever on normal rows."""
         hits = np.count_nonzero(flag[self.anomalies])
         false_hits = np.count_nonzero(flag) - hits
-        return false_hits < hits and false_hits <= _WRONG * len(self.normals)
+        return bool(false_hits < hits and false_hits <= _WRONG * len(self.normals))
 
     def telling_flags(self, flags: dict[str, np.ndarray]) -> list[str]:
         """Return the flags that mark the anomalies between them, taking the cleanest first, or none."""

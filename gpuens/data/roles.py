@@ -24,12 +24,14 @@ EMPTY = "it is empty"
 _ID, _COUNTER, _TIME = "it is an id", "it numbers the rows", "it is a date or time"
 _INDEX, _FREE_TEXT = "it is a saved index", "it is text that differs in most rows"
 _FEWEST_ROWS = 12  # in fewer, a measurement can look like a row number or a clock by chance
+_FIRST_ROWS = 100
 _FEWEST_IDS = 11  # a column with an id's name and fewer values is a code for a kind
 _FEWEST_IN_A_BLOCK = 3
 _LONGEST_ID = 64  # characters
 _ROWS_PER_REPEAT = 40  # a row number may repeat this rarely, where rows were copied
 _TIME_NAME = re.compile(r"(?i:(^|[^a-z])(date|time|day|ts|epoch|unix)|stamp)|[a-z](Date|Time)")
 _SMALLEST_STAMP = 19_000_101  # dates written as 20240101, and seconds since 1970, lie above it
+_SPREADSHEET_DAYS = (25_569, 73_051)  # 1970 and 2100
 _NO = ["", "0", "no", "n", "false"]
 
 
@@ -108,7 +110,7 @@ def leave_out_copies(roles: Roles, values: np.ndarray, choices: Choices) -> None
         return np.array_equal(pd.factorize(column, use_na_sentinel=False)[0], classes[: len(column)])
 
     columns = ((name, column.to_numpy()) for name, column in roles.features.items() if not choices.insist_on(name))
-    copies = [name for name, column in columns if is_copy(column[:100]) and is_copy(column)]
+    copies = [name for name, column in columns if is_copy(column[:_FIRST_ROWS]) and is_copy(column)]
     roles.leave_out(dict.fromkeys(copies, "it repeats the labels"))
 
 
@@ -137,11 +139,11 @@ def _has_id_name(name: str) -> bool:
 
 def _no_measurement(name: str, values: np.ndarray, scores: bool) -> str:
     """Say why a typed column cannot be a measurement; empty if it can."""
-    if is_saved_index(name):
-        return _INDEX
     is_text = values.dtype != np.float64
-    if not is_text and (values[:100] != np.rint(values[:100]))[~np.isnan(values[:100])].any():
-        return ""  # real-valued, which settles most columns at once
+    if is_saved_index(name):
+        return EMPTY if (values == "" if is_text else np.isnan(values)).all() else _INDEX
+    if not is_text and _starts_as_measurement(name, values[:_FIRST_ROWS]):
+        return ""
     filled = values[values != ""] if is_text else values[~np.isnan(values)]
     if not len(filled):
         return EMPTY
@@ -151,9 +153,24 @@ def _no_measurement(name: str, values: np.ndarray, scores: bool) -> str:
         return _ID
     if is_text:
         return _FREE_TEXT if len(filled) >= _FEWEST_ROWS and 2 * len(pd.unique(filled)) > len(filled) else ""
-    if _TIME_NAME.search(name) and filled.min() >= max(_SMALLEST_STAMP, np.ptp(filled)):
+    if _TIME_NAME.search(name) and (_are_dates(name, filled) or _counts_rows(filled)):
         return _TIME
     return _COUNTER if _counts_rows(filled) and not (scores and "rank" in key(name)) else ""
+
+
+def _starts_as_measurement(name: str, first: np.ndarray) -> bool:
+    """Settle most columns by their first numbers: real-valued, or often repeated under an ordinary name."""
+    first = first[~np.isnan(first)]
+    if (first != np.rint(first)).any():
+        return True
+    return 2 * len(set(first.tolist())) < len(first) and not (is_id(name) or _TIME_NAME.search(name))
+
+
+def _are_dates(name: str, values: np.ndarray) -> bool:
+    """Say whether whole numbers under a name for times are dates: 20240131, Unix time, or a spreadsheet's days."""
+    first, last = _SPREADSHEET_DAYS
+    are_days = "date" in key(name) and first <= values.min() and values.max() <= last
+    return bool(are_days or values.min() >= max(_SMALLEST_STAMP, np.ptp(values)))
 
 
 def _counts_rows(values: np.ndarray) -> bool:
@@ -162,7 +179,7 @@ def _counts_rows(values: np.ndarray) -> bool:
     if len(values) < _FEWEST_ROWS or np.ptp(values) < len(values) - 1 - most_repeats:
         return False
     steps = np.diff(np.sort(values))
-    return np.count_nonzero(steps == 0) <= most_repeats and 2 * np.count_nonzero(steps == 1) > len(steps)
+    return bool((steps == 0).sum() <= most_repeats and (steps == 1).mean() > 0.5)
 
 
 def _ranks(features: pd.DataFrame, counters: list[str]) -> list[str]:
@@ -175,7 +192,7 @@ def _ranks(features: pd.DataFrame, counters: list[str]) -> list[str]:
 
 
 def _is_mostly_in_order(values: np.ndarray) -> bool:
-    return 2 * np.count_nonzero(np.abs(np.diff(values)) == 1) > len(values)
+    return bool((np.abs(np.diff(values)) == 1).mean() > 0.5)
 
 
 def _is_strictly_sorted(values: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpuens.data import formats, leaks
-from gpuens.data.formats.arrays import Arrays, is_score_matrix, open_arrays
+from gpuens.data.formats.arrays import Arrays, is_score_matrix, open_arrays, open_hdf5
 from gpuens.data.labels import LabelOptions, LabelRule, LabelValues, read_labels
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import LABEL_NAMES, Names, find_column, key, listing, named_columns
@@ -152,10 +152,8 @@ def _is_matrix(file: Path) -> bool:
 def _is_study(file: Path) -> bool:
     if formats.suffix(file) not in (".h5", ".hdf5"):
         return False
-    import h5py
-
     try:
-        with h5py.File(file, "r") as store:
+        with open_hdf5(file) as store:
             return "format_version" in store.attrs and "scores" not in store
     except BlockingIOError:  # a running sweep has locked it
         return True
@@ -187,8 +185,7 @@ def _from_arrays(source: str, arrays: Arrays, label: str | None, values: LabelOp
             f"but scores has shape {scores.shape} and {column} has shape {labels.shape}."
         )
     labels = labels.ravel()
-    said = any(given is not None and np.size(given) for given in (values.anomalous, values.normal))
-    if said or column != "labels" or set(np.unique(labels).tolist()) != {0, 1}:
+    if values.names_values or column != "labels" or set(np.unique(labels).tolist()) != {0, 1}:
         labels, _, parts["rule"] = read_labels(source, column, labels, range(1, len(labels) + 1), values)
     names = load["names"]().astype(str).ravel() if "names" in load else [f"d{j}" for j in range(scores.shape[1])]
     parts |= {"labels": labels, "names": [name.strip() for name in names], "own": "formatversion" in load}
@@ -205,7 +202,7 @@ def _from_arrays(source: str, arrays: Arrays, label: str | None, values: LabelOp
         parts["forms"] = {name: Form(**form) for name, form in json.loads(str(load["forms"]())).items()}
         parts["notes"] = json.loads(str(load["notes"]()))
         if "origin" in load:
-            positions = {part: load[key(part)]() for part in _POSITIONS}
+            positions: dict[str, Any] = {part: load[key(part)]() for part in _POSITIONS}
             parts["origin"] = Origin(**json.loads(str(load["origin"]())), **positions)
     return parts
 
@@ -214,8 +211,9 @@ def _from_table(data: Any, **options: Any) -> dict[str, Any]:
     from gpuens.data.table import read_table
 
     table = read_table(data, scores=True, **options)
-    left_out = dict.fromkeys(table.text_columns, "it holds text, not scores")
-    scores = table.features.drop(columns=list(left_out))
+    left_out = {name: why for name, why in table.left_out.items() if name not in table.ids and name not in table.times}
+    left_out |= dict.fromkeys(table.text_columns, "it holds text, not scores")
+    scores = table.features.drop(columns=table.text_columns)
     parts = {"name": table.name, "scores": scores.to_numpy(), "labels": table.labels, "names": list(scores.columns)}
     return parts | {"left_out": left_out, "rule": table.rule, "layouts": table.layouts, "notes": table.notes}
 

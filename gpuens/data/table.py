@@ -207,7 +207,7 @@ def read_features(
     for labelling in labellings:
         values = label_values(labelling)
         roles.leave_out_copies(found, values, choices)
-        if labels := usual_labels(str(labelling.name), values):
+        if len(pd.unique(values)) <= leaks.MOST_CODES and (labels := usual_labels(str(labelling.name), values)):
             roles.leave_out_disguises(found, labels, choices)
     found.near_perfect = []  # no result depends on the labels
     table = columns.table(found, _no_labels(len(frame)), scores=False)

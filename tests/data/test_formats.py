@@ -1,6 +1,8 @@
 """Every format, and every way of saving a text file, gives the same table."""
 
+import errno
 import gzip
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -8,11 +10,13 @@ import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
+import sklearn
 
 from gpuens import InputError, read_table
 from gpuens.data import formats
 from gpuens.data.chunks import read_chunks
 from gpuens.data.formats import delimited
+from gpuens.data.formats import text as text_files
 
 X = np.random.default_rng(0).normal(size=(30, 3)) * [1, 1000, 1e-7]
 Y = (np.arange(30) % 5 == 0).astype(np.uint8)
@@ -56,6 +60,10 @@ WRITERS = {
     "plain.xlsx": lambda path: FRAME.to_excel(path, index=False),
     "titled.xlsx": titled_workbook,
     "tabs.TSV": lambda path: FRAME.to_csv(path, sep="\t", index=False),
+    "uci.data": lambda path: path.write_text(CSV),
+    "uci.data.gz": lambda path: path.write_bytes(gzip.compress(CSV.encode())),
+    "savetxt.txt": lambda path: np.savetxt(path, FRAME, header="Pumps\nflow heat noise label"),
+    "savetxt.csv": lambda path: np.savetxt(path, FRAME, delimiter=",", header=HEAD),
     "packed.csv.gz": lambda path: path.write_bytes(gzip.compress(CSV.encode())),
 }
 SAVED = {
@@ -63,6 +71,11 @@ SAVED = {
     "tabs and decimal commas": FRAME.to_csv(index=False, sep="\t", decimal=","),
     "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
     "spaces": CSV.replace(",", " "),
+    "aligned columns": "Pumps\n" + FRAME.to_string(index=False, float_format=float.__repr__),
+    "aligned, with quotes": FRAME.to_csv(index=False, sep=" ").replace(" ", "   ").replace("flow", '"flow rate"'),
+    "appended by savetxt": "# " + CSV.replace(",", " ") + "# " + HEAD.replace(",", " "),
+    "repeated header": CSV.replace("\n", f"\n\ufeff{HEAD}\n", 3),
+    "a column twice": pd.concat([FRAME, FRAME[["heat", "label"]]], axis=1).to_csv(index=False),
     "byte-order mark and CRLF": "\ufeff" + CSV.replace("\n", "\r\n"),
     "blank rows": "\n" + CSV.replace("\n", "\n\n,,,\n  \n"),
     "title": "Pump readings, March\n\n" + CSV,
@@ -141,14 +154,13 @@ def test_choosing_a_sheet_or_group(tmp_path):
         ("Title\n" + CSV + "\n  \n1,2,0\n", "row 35: expected 4 cells"),
         ("Title\n" + CSV + "\n  \n1,2..5,3,0\n", r"row 35, column 'heat': '2\.\.5'"),
         (CSV + '1,"1,234",3,0\n', "row 32, column 'heat': '1,234'"),
-        (CSV + "1,inf,3,0\n", "row 32, column 'heat': inf"),
         (CSV + "1,2,3,\n", "row 32: the label in column 'label' is missing"),
         ("a;b;label\n1,5;1.234;0\n2,5;999;1\n", r"row 2, column 'b': '1\.234' is ambiguous"),
         ("a;b;label\n1.5;999;0\n2.5;1,234;1\n", "row 3, column 'b': '1,234'"),
         ("a,a,label\n" + "1,2,0\n3,4,1\n", "more than one column is called 'a'"),
-        (CSV + CSV, "row 32: the header is repeated"),
-        (CSV + "9,9,9,6\n", "\nOnly row 32 has '6'. Remove a row of totals.*--anomaly-label 1"),
-        (f"{HEAD}\nl/s,K,dB,-\n{BODY}", "\nOnly row 2 has '-'"),
+        (CSV.replace(",", "  ") + "1 2 0\n", "row 32: expected 4 cells separated by spaces"),
+        (CSV + "9,9,9,6\n", "\nOnly row 32 has '6'. Remove a row of totals.*anomaly_label='1'"),
+        (f"{HEAD}\nl/s,K,dB,-\n{BODY}", "row 2: the label in column 'label' is missing"),
         (HEAD, "holds no rows"),
         ("\n\n", "holds no rows"),
         ("", "is empty"),
@@ -159,11 +171,112 @@ def test_bad_text_is_refused_with_its_place(tmp_path, text, message):
         read_table(write(tmp_path, text))
 
 
-def test_other_encodings_are_named(tmp_path):
-    for encoding in ("utf-16", "cp1252"):
-        (tmp_path / "data.csv").write_text(CSV.replace("heat", "°C"), encoding)
-        with pytest.raises(InputError, match="not UTF-8"):
-            read_table(tmp_path / "data.csv")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("survey_bytes", [128, 1 << 18])
+def test_encodings(tmp_path, monkeypatch, encoding, survey_bytes):
+    monkeypatch.setattr(text_files, "_SURVEY_BYTES", survey_bytes)
+    sites = ["bern"] * 29 + ["zürich €"]  # the first sign of the encoding comes last
+    FRAME.assign(site=sites).to_csv(tmp_path / "data.csv", index=False, sep="\t", encoding=encoding)
+    features = read_table(tmp_path / "data.csv").features
+    assert list(features.pop("site")) == sites
+    np.testing.assert_array_equal(features, X)
+
+
+def test_text_without_a_known_encoding_is_named(tmp_path):
+    (tmp_path / "data.csv").write_text(CSV, "utf-16-le")
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        read_table(tmp_path / "data.csv")
+
+
+def test_options_settle_what_cannot_be_guessed(tmp_path):
+    path = write(tmp_path, "1:2:0\n3:4:1\nsize:n:label\n1.234,5:1.012:0\n2,25:986:1\n")
+    table = read_table(path, separator=":", decimal=",", skip_rows=2)
+    assert table.features.to_dict("index") == {4: {"size": 1234.5, "n": 1012}, 5: {"size": 2.25, "n": 986}}
+    assert list(read_table(write(tmp_path, 'a,label\n"1,234.5",0\n"1,012",1\n'), decimal=".").features["a"]) == [
+        1234.5,
+        1012,
+    ]
+    pd.DataFrame({"a": [1.234, "1.012,5"], "label": [0, 1]}).to_excel(tmp_path / "book.xlsx", index=False)
+    assert list(read_table(tmp_path / "book.xlsx", decimal=",").features["a"]) == [1.234, 1012.5]
+    for name, value in (("separator", "::"), ("decimal", ";"), ("skip_rows", -1)):
+        with pytest.raises(InputError, match=f"{name}={value!r}"):
+            read_table(path, **{name: value})
+
+
+def test_a_long_cell(tmp_path):
+    notes = ["fine"] * 29
+    FRAME.assign(note=["long, " * 40_000, *notes]).to_csv(tmp_path / "data.csv", index=False)
+    assert list(read_table(tmp_path / "data.csv").features["note"])[1:] == notes
+
+
+def test_arff_quotes_comments_weights_and_nominal_numbers(tmp_path, caplog):
+    lines = [
+        "@relation r % about pumps",
+        "@attribute who string % a name",
+        "@attribute port {1, 2}",
+        '@attribute "size 100%" numeric',
+        "@attribute class {0,1}",
+        "@data % rows",
+        """ "Lee, Ann 'Annie'",1,0.5,0 % it's checked""",
+        r"'O\'Neil, 5% \"off\"', 2, 1.5, 1, {0.25}",
+        "{0 'a, b', 2 2.5, 3 1}, {3}",
+        "'tab'\t2\t?\t0",
+    ]
+    (tmp_path / "data.arff.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+    table = read_table(tmp_path / "data.arff.gz")
+    assert list(table.features["who"]) == ["lee, ann 'annie'", "o'neil, 5% \"off", "a, b", "tab"]
+    assert list(table.features["port"]) == ["1", "2", "1", "2"]
+    np.testing.assert_array_equal(table.features["size 100%"], [0.5, 1.5, 2.5, np.nan])
+    assert list(table.labels) == [0, 1, 1, 0]
+    assert "weights are not used" in caplog.text
+    for bad in ("a,1,0", "{9 1}"):
+        with pytest.raises(InputError, match="row 11"):
+            read_table(write(tmp_path, "\n".join([*lines, bad]), "data.arff"))
+
+
+def test_the_titanic_file_of_scikit_learn():
+    folder = Path(sklearn.__file__).parent / "datasets/tests/data/openml/id_40945"
+    if not (files := list(folder.glob("*.arff.gz"))):
+        pytest.skip("this scikit-learn has no test data")
+    table = read_table(files[0], label="survived")
+    assert (len(table), table.labels.sum()) == (1309, 500)
+    assert {"age", "sex", "fare"} <= set(table.features) and "name" in table.left_out
+
+
+def test_the_size_limit_counts_all_arrays_before_reading_one(tmp_path):
+    with h5py.File(tmp_path / "columns.h5", "w") as file:
+        for column in range(10):
+            file.create_dataset(f"c{column}", (200_000_000,), "f8", chunks=(1000,))
+    with h5py.File(tmp_path / "records.h5", "w") as file:
+        file.create_dataset("rows", (200_000_000,), [("a", "f8"), ("label", "f8")], chunks=(1000,))
+    for name in ("columns.h5", "records.h5"):
+        with pytest.raises(InputError, match="limit of 250,000,000"):
+            read_table(tmp_path / name)
+
+
+def test_the_last_cell_of_a_worksheet(tmp_path):
+    with pd.ExcelWriter(tmp_path / "space.xlsx") as book:
+        FRAME.to_excel(book, index=False)
+        book.sheets["Sheet1"]["XFD1048576"] = " "
+    assert len(read_table(tmp_path / "space.xlsx")) == 30
+    with pd.ExcelWriter(tmp_path / "word.xlsx") as book:
+        FRAME.to_excel(book, index=False)
+        book.sheets["Sheet1"]["XFD20000"] = "x"
+    with pytest.raises(InputError, match="limit"):
+        read_table(tmp_path / "word.xlsx")
+
+
+def test_hdf5_on_a_file_system_without_locks(tmp_path, monkeypatch):
+    hdf5(tmp_path / "data.h5", X=X, y=Y)
+    opening = h5py.File.__init__
+
+    def without_locks(self, name, *arguments, **options):
+        if isinstance(name, Path):
+            raise OSError(errno.ENOLCK, "No locks available")
+        opening(self, name, *arguments, **options)
+
+    monkeypatch.setattr(h5py.File, "__init__", without_locks)
+    np.testing.assert_array_equal(read_table(tmp_path / "data.h5").features, X)
 
 
 @pytest.mark.parametrize("ending", [".npz", ".npy", ".mat", ".h5", ".parquet", ".xlsx", ".arff", ".csv.gz", ".doc"])
@@ -178,7 +291,7 @@ def test_pickles_are_never_loaded(tmp_path):
         read_table(tmp_path / "data.npz")
 
 
-@pytest.mark.parametrize("name", ["yano.npz", "odds.mat", "plain.h5", "indexed.parquet", "tabs.TSV"])
+@pytest.mark.parametrize("name", ["yano.npz", "odds.mat", "plain.h5", "indexed.parquet", "uci.data.gz", "plain.xlsx"])
 def test_size_limit(tmp_path, monkeypatch, name):
     WRITERS[name](tmp_path / name)
     monkeypatch.setattr(formats, "MOST_CELLS", 50)
@@ -223,11 +336,11 @@ def test_thousands_points_among_whole_numbers(tmp_path, monkeypatch, block_bytes
 @pytest.mark.parametrize("block_bytes", [128, 1 << 20])
 def test_empty_rows_keep_their_place_among_rows_to_predict(tmp_path, monkeypatch, caplog, block_bytes):
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", block_bytes)
-    frame = FRAME[["flow"]].round(3).assign(site="north\nside").reindex([-1, 0, -1, *range(1, 20), *[-1] * 70, 20])
+    frame = FRAME[["flow"]].round(3).assign(site="north\nside").reindex([-1, 0, -1, *range(1, 20), *[-1] * 70, 20, -1])
     frame.to_parquet(tmp_path / "new.parquet")
     frame.to_excel(tmp_path / "new.xlsx", index=False)
     text = "Pumps\n" + frame.to_csv(index=False, lineterminator="\n")
-    write(tmp_path, text + ",\n\n", "new.csv")
+    write(tmp_path, text + "\n", "new.csv")
 
     def read(name):
         return pd.concat(features_of(tmp_path / name, ["flow", "site"], ["site"]), ignore_index=True)
@@ -236,7 +349,7 @@ def test_empty_rows_keep_their_place_among_rows_to_predict(tmp_path, monkeypatch
     assert len(expected) == len(frame)
     for name in ("new.csv", "new.xlsx"):
         pd.testing.assert_frame_equal(read(name), expected)
-    assert "blank line" not in caplog.text
+    assert "blank line at row 97." in caplog.text
     write(tmp_path, text.replace('"\n,\n', '"\n\n,\n  \n', 1), "new.csv")
     pd.testing.assert_frame_equal(read("new.csv"), expected)
-    assert "blank line at row 5 and 1 more" in caplog.text
+    assert "blank line at row 5" in caplog.text

@@ -84,6 +84,28 @@ def test_score_files(tmp_path):
         score_files([tmp_path / "c.npz"])
 
 
+def test_the_label_in_disguise_is_no_detector(tmp_path):
+    scores = np.c_[SCORES, LABELS * np.arange(1, 21)]
+    np.savez(tmp_path / "tool.npz", scores=scores, labels=LABELS)
+    pd.DataFrame(scores).add_prefix("d").assign(label=LABELS).to_csv(tmp_path / "tool.csv", index=False)
+    for name in ("tool.npz", "tool.csv"):
+        matrix = load_scores(tmp_path / name)
+        assert matrix.left_out == {"d3": "whether it is zero tells the label"}
+        assert matrix.notes == ("Left out 'd3': whether it is zero tells the label.",)
+        assert "d3" in load_scores(tmp_path / name, keep="d3").names
+    np.savez(tmp_path / "timed.npz", scores=scores, labels=LABELS, seconds=np.ones(4))
+    save_scores(ScoreMatrix(scores, LABELS), tmp_path / "own.npz")
+    assert all("d3" in load_scores(tmp_path / name).names for name in ("timed.npz", "own.npz"))
+
+
+def test_a_column_that_runs_the_wrong_way_is_named(caplog):
+    table = pd.DataFrame(SCORES - [0, 9, 0] * LABELS[:, None], columns=NAMES).assign(label=LABELS)
+    load_scores(table, invert="lof")
+    assert "invert" not in caplog.text
+    np.testing.assert_array_equal(load_scores(table).scores, table[NAMES])
+    assert "'lof' (AUC 0.00). If lower means more anomalous there, say invert='lof'." in caplog.text
+
+
 def test_an_array_is_pointed_to_score_matrix():
     with pytest.raises(InputError, match=r"ScoreMatrix\(scores, labels\)"):
         load_scores(SCORES)

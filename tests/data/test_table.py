@@ -1,12 +1,14 @@
-"""Labels, and the columns that must not become features."""
+"""Labels, and the kinds of input that `read_table` takes."""
 
 import logging
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from gpuens import InputError, load_scores, read_table
+from gpuens import InputError, ScoreMatrix, load_scores, read_table
+from gpuens.notices import command_line
 
 RANDOM = np.random.default_rng(1)
 Y = np.arange(40) >= 32
@@ -41,7 +43,7 @@ def test_one_marks_anomalies_even_when_it_is_commoner():
 @pytest.mark.parametrize(("rare", "common"), [("worn", "ok"), (1, -1), (2, 1)])
 def test_other_values_need_the_anomaly_label(rare, common):
     frame = FEATURES.assign(label=np.where(Y, rare, common))
-    with pytest.raises(InputError, match=rf"(?s)'{common}' \(32 rows\), '{rare}' \(8 rows\).*--anomaly-label {rare}"):
+    with pytest.raises(InputError, match=rf"(?s)'{common}' \(32 rows\), '{rare}' \(8 rows\).*anomaly_label='{rare}'"):
         read_table(frame)
     np.testing.assert_array_equal(read_table(frame, anomaly_label=str(rare).upper()).labels, Y)
     with pytest.raises(InputError, match="No row has the anomaly label 'bent'"):
@@ -55,7 +57,7 @@ def test_several_anomaly_labels():
 
 def test_a_column_that_marks_normal_rows_is_not_read_upside_down():
     frame = FEATURES.assign(is_normal=~Y)
-    with pytest.raises(InputError, match="--anomaly-label false"):
+    with pytest.raises(InputError, match="anomaly_label='false'"):
         read_table(frame, label="is_normal")
     np.testing.assert_array_equal(read_table(frame, label="Is Normal", anomaly_label=False).labels, Y)
 
@@ -69,8 +71,10 @@ def test_the_choice_is_announced_with_counts(caplog):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"state": Y}, "--label. Columns with two values: state"),
+        ({"state": Y}, "Likely columns: state"),
         ({"label": Y, "outlier": ~Y}, "'label' or 'outlier'"),
+        ({"failure": Y, "class": np.arange(40) % 2}, "label='failure' or label='class'"),
+        ({"label": np.arange(40) % 3, "fault": Y}, "'label' or 'fault'"),
         ({"label": 0}, "Both anomalies and normal rows"),
         ({"label": np.where(Y, 1, np.nan)}, "row 1: the label .* is missing"),
         ({"label": [None, *np.where(Y, "yes", "no")[1:]]}, "row 1: the label .* is missing"),
@@ -91,38 +95,11 @@ def test_a_column_passed_as_y_is_no_feature():
     assert list(read_table(frame, frame.state == "worn").features) == ["a", "b"]
 
 
-@pytest.mark.parametrize(
-    ("name", "values"),
-    [
-        ("ID", RANDOM.integers(0, 10**6, 40)),
-        ("patientId", np.arange(40) // 8),
-        ("order_id", ["C1", *range(39)]),
-        ("index", np.arange(40) % 25),
-        ("counter", np.arange(40) ** 2),
-        ("shuffled", RANDOM.permutation(40) + 1.0),
-        ("serial", [f"pump{row}" for row in range(40)]),
-        ("day", pd.to_datetime(np.arange(40) // 8, unit="D")),
-        ("day", np.where(Y, "2.3.2024", "1.3.2024")),
-    ],
-)
-def test_ids_are_left_out_unless_kept(caplog, name, values):
-    frame = FEATURES.assign(**{name: values}, label=Y)
-    assert list(read_table(frame).features) == ["a", "b"]
-    assert f"left out {name!r}" in caplog.text
-    assert name in read_table(frame, categorical=name).features
-
-
 def test_keep_and_ignore():
     frame = FEATURES.assign(id=np.arange(40), label=Y)
     assert list(read_table(frame, keep="ID", ignore="a, b").features) == ["id"]
     with pytest.raises(InputError, match="no column 'c'"):
         read_table(frame, ignore=["c"])
-
-
-def test_measurements_that_resemble_ids_stay():
-    columns = {"acid": RANDOM.integers(0, 9, 40), "index": RANDOM.random(40)}
-    ranks = {"first": RANDOM.permutation(40), "second": RANDOM.permutation(40)}
-    assert list(read_table(pd.DataFrame(columns | ranks), Y).features) == [*columns, *ranks]
 
 
 def test_arrays_are_checked():
@@ -140,47 +117,104 @@ def test_a_companion_shares_columns_and_label_values():
     assert not train.labels.any()
 
 
+@pytest.mark.parametrize("normal", ["normal.", "BENIGN", b"normal"])
+def test_beside_a_word_for_normal_all_else_is_an_anomaly(normal):
+    attacks = ["dos", "probe"] if isinstance(normal, str) else [b"dos", b"probe"]
+    labels = [normal if rare else attacks[row % 2] for row, rare in enumerate(Y)]
+    np.testing.assert_array_equal(read_table(FEATURES.assign(label=labels)).labels, ~Y)
+    np.testing.assert_array_equal(read_table(FEATURES, np.array(labels)).labels, ~Y)
+
+
+def test_naming_the_normal_label():
+    kinds = np.where(Y, np.arange(40) % 3 + 1, 7)
+    np.testing.assert_array_equal(read_table(FEATURES, kinds, normal_label=7).labels, Y)
+    np.testing.assert_array_equal(read_table(FEATURES, kinds, normal_label=7, anomaly_label=[1, 2, 3]).labels, Y)
+    for options, message in [
+        ({"normal_label": 0}, "No row has the normal label '0'"),
+        ({"normal_label": 7, "anomaly_label": 7}, "cannot mark both"),
+        ({"normal_label": 7, "anomaly_label": 3}, "row 34: the label is none of those named"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read_table(FEATURES, kinds, **options)
+
+
 @pytest.mark.parametrize(
-    "copy", [Y * 1, ~Y, np.where(Y, "worn", "ok"), np.where(Y, "x", ""), np.where(np.arange(40) == 3, np.nan, Y)]
+    ("column", "rare", "common", "hint"),
+    [
+        ("label", "ok", "worn", "normal_label='ok'"),
+        ("label", "good", "bad", "anomaly_label='bad'"),
+        ("label", "calm", "attack", "anomaly_label='attack'"),
+        ("label", "No Failure", "heat", "normal_label='no failure'"),
+        ("is_ok", 1, 0, "anomaly_label='0'"),
+    ],
 )
-def test_a_copy_of_the_labels_is_neither_feature_nor_detector(tmp_path, caplog, copy):
-    path = tmp_path / "leak.csv"
-    FEATURES.assign(failed=copy, alarm=np.arange(40) >= 31, label=Y).to_csv(path, index=False)
-    assert list(read_table(path).features) == list(load_scores(path).names) == ["a", "b", "alarm"]
-    assert "left out 'failed': the same as the labels. Use it anyway with --keep." in caplog.text
-    assert "failed" in read_table(path, keep="failed").features
+def test_a_hint_does_not_invert_labels_whose_normal_rows_are_rare(column, rare, common, hint):
+    with pytest.raises(InputError, match=f"for example {hint}"):
+        read_table(FEATURES.assign(**{column: np.where(Y, rare, common)}), label=column)
 
 
-def test_a_copy_of_several_classes_is_no_feature():
-    kind = np.arange(40) % 3
-    frame = FEATURES.assign(kind=kind, bad=kind == 2, label=kind)
-    assert list(read_table(frame, anomaly_label=2).features) == ["a", "b"]
+def test_the_hint_for_the_label_column_looks_at_values():
+    frame = FEATURES.assign(kind=np.where(Y, ["dos", "probe"] * 20, "normal."), on=np.arange(40) % 2)
+    with pytest.raises(InputError, match="Likely columns: kind, on"):
+        read_table(frame)
 
 
-CLOCKS = {
-    "repeated row": np.r_[0:20, 19:39],
-    "epoch": 1.7e9 + np.cumsum(np.random.default_rng(3).exponential(size=40)),
-    "minute": np.arange(40) // 3,
-    "countdown": np.arange(40)[::-1] / 4,
-    "day": pd.date_range("2024-01-20", periods=20).repeat(2).strftime("%Y%m%d").astype(int),
-}
+def test_messages_name_options_on_the_command_line():
+    with command_line(), pytest.raises(InputError, match="--anomaly-label 'worn out'"):
+        read_table(FEATURES, np.where(Y, "worn out", "ok"))
 
 
-@pytest.mark.parametrize("name", CLOCKS)
-def test_a_clock_is_left_out_only_where_the_labels_are_grouped(caplog, name):
-    frame = FEATURES.assign(**{name: CLOCKS[name]}, label=Y)
-    assert list(read_table(frame).features) == list(load_scores(frame).names) == ["a", "b"]
-    assert f"left out {name!r}: it follows the row order" in caplog.text
-    assert name in read_table(frame, keep=name).features
-    assert name in read_table(frame.assign(label=np.arange(40) % 5 == 0)).features
+@pytest.mark.parametrize("options", [{}, {"anomaly_label": 1}, {"normal_label": 0}, {"partial": True}])
+@pytest.mark.parametrize("anomalies", [1, 8])
+def test_a_row_of_totals_is_refused(options, anomalies):
+    frame = FEATURES.assign(label=(np.arange(40) < anomalies) * 1)
+    summed = pd.concat([frame, frame.sum().round(3).to_frame().T])
+    worded = pd.concat([frame.assign(site="north"), frame[-1:].assign(site="Total")])
+    for table in (summed, worded):
+        with pytest.raises(InputError, match="row 41 holds totals"):
+            read_table(table, **options)
 
 
-def test_sorting_by_a_good_column_does_not_lose_it():
-    labels = np.arange(1000) < 100
-    noise = np.random.default_rng(4).normal(size=(2, 1000))
-    good = pd.DataFrame({"best": noise[0] + 3 * labels, "other": noise[1], "label": labels}).sort_values("best")
-    assert "best" in read_table(good).features
-    perfect = good.assign(best=good.best + 9 * good.label).sort_values("best")
-    for table in (good, good.round(1), perfect):
-        assert "best" in load_scores(table).names
-    assert "best" not in read_table(perfect).features  # as features, it cannot be told from elapsed time
+def test_a_row_of_means_is_not_taken_as_normal():
+    frame = FEATURES.assign(label=Y * 1)
+    frame = pd.concat([frame, frame.mean().to_frame().T])
+    with pytest.raises(InputError, match="Only row 41 has '0.2'"):
+        read_table(frame, anomaly_label=1)
+    assert read_table(frame, anomaly_label=1, normal_label=[0, 0.2]).labels.sum() == 8
+
+
+def test_label_columns_that_agree_are_one():
+    table = read_table(FEATURES.assign(label=np.where(Y, "dos", "normal"), attack=Y * 1))
+    assert (table.rule.column, list(table.features)) == ("label", ["a", "b"])
+
+
+def test_blank_labels_may_mean_unknown():
+    known = np.arange(40) % 4 > 0
+    frame = FEATURES.assign(refund=Y * RANDOM.random(40), label=np.where(known, Y, np.nan))
+    table = read_table(frame, partial=True)
+    np.testing.assert_array_equal(table.known, known)
+    np.testing.assert_array_equal(table.labels, Y & known)
+    np.testing.assert_array_equal(table.take([4, 5]).known, [False, True])
+    assert list(table.left_out) == ["refund"]
+
+
+@pytest.mark.parametrize("convert", ["polars", "arrow", "objects"])
+def test_other_kinds_of_table(convert):
+    frame = FEATURES.assign(site=["north", "south"] * 20, label=Y)
+    if convert == "objects":
+        data = frame.to_numpy()[:, :3]
+    else:
+        data = pa.table(frame) if convert == "arrow" else pytest.importorskip("polars").from_pandas(frame)
+        assert load_scores(data).names == ("a", "b")
+        assert ScoreMatrix(data.select(["a", "b"]), Y).names == ("a", "b")
+    np.testing.assert_array_equal(read_table(data, Y).features, read_table(frame).features)
+
+
+def test_infinite_and_absurd_cells_are_read_and_counted(tmp_path, caplog):
+    frame = FEATURES.astype(object).assign(label=Y)
+    frame.loc[:3, "a"] = ["Infinity", "-inf", 3.4e38, "#DIV/0!"]
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    np.testing.assert_array_equal(
+        read_table(tmp_path / "data.csv").features["a"][:4], [np.inf, -np.inf, 3.4e38, np.nan]
+    )
+    assert "count as extreme in 'a' (3)" in caplog.text and "missing values in 'a' (1)" in caplog.text

@@ -1,9 +1,10 @@
 """Formats that hold named arrays: NumPy, MATLAB and HDF5. Nothing is ever unpickled."""
 
+import errno
 import math
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ Arrays = dict[str, Callable[[], np.ndarray]]
 
 _FEATURES = ("x", "data", "features")
 _COLUMN_NAMES = ("featurenames", "columns", "names")
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, 524)  # the last is the kernel's ENOTSUPP, which Lustre gives
 
 
 @contextmanager
@@ -43,8 +45,23 @@ def open_arrays(path: Path, group: str | None = None) -> Iterator[Arrays]:
             if suffix(path) == ".mat" and not h5py.is_hdf5(path):
                 yield _matlab(path)
             else:
-                with h5py.File(path, "r") as file:
+                with open_hdf5(path) as file:
                     yield _hdf5(path, file, group)
+
+
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[Any]:
+    """Open an HDF5 file for reading; on a file system without locks, as a stream, which takes none."""
+    import h5py
+
+    with ExitStack() as stack:
+        try:
+            file = h5py.File(path, "r")
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            file = h5py.File(stack.enter_context(path.open("rb")), "r")
+        yield stack.enter_context(file)
 
 
 def is_score_matrix(arrays: Arrays) -> bool:

@@ -51,6 +51,10 @@ class _Layout:
     def width(self) -> int:
         return len(self.header.names)
 
+    def is_commented_header(self, line: str) -> bool:
+        """Say whether a line is the header as `numpy.savetxt` repeats it when it appends to a file."""
+        return line.startswith("# ") and line[2:].split() == self.header.names
+
 
 def frames(path: Path, options: FileOptions) -> Iterator[pd.DataFrame]:
     """Yield blocks of rows."""
@@ -135,7 +139,7 @@ def _check_size(layout: _Layout) -> None:
     lines = -layout.skip
     with open_bytes(layout.path) as stream:
         while piece := stream.read(_BLOCK_BYTES):
-            lines += np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n"))
+            lines += piece.count(b"\n")
             formats.check_size(layout.path, lines * layout.width)
 
 
@@ -145,7 +149,7 @@ def _blocks(layout: _Layout) -> Iterator[Block]:
     ragged: list[pyarrow.csv.InvalidRow] = []
 
     def judge(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.strip(layout.separator + " \t\x1a"):
+        if row.text.strip(layout.separator + " \t\x1a") and not layout.is_commented_header(row.text):
             ragged.append(row)
             return "error"
         blank.append(row.number)
@@ -193,7 +197,8 @@ def _aligned_blocks(layout: _Layout) -> Iterator[Block]:
         for _ in range(layout.skip):
             text.readline()
         while lines := text.readlines(_BLOCK_BYTES):
-            trimmed = pc.utf8_ltrim(pc.utf8_trim(pa.array(lines, pa.string()), " \t\r\n\x1a\ufeff"), "# ")
+            lines = ["" if layout.is_commented_header(line) else line for line in lines]
+            trimmed = pc.utf8_trim(pa.array(lines, pa.string()), " \t\r\n\x1a\ufeff")
             if pc.any(pc.match_substring(trimmed, '"')).as_py():
                 rows = pa.array(_split(trimmed.to_pylist(), _ALIGNED), pa.list_(pa.string()))
             else:
@@ -222,8 +227,8 @@ def _ragged(layout: _Layout, row: int, found: int, text: str) -> InputError:
 def _rows_with_line_breaks(columns: list[pa.Array]) -> list[int]:
     rows: set[int] = set()
     for column in columns:
-        written = column.buffers()[2].to_pybytes()  # all its cells, end to end
-        if b"\n" in written or b"\r" in written:
+        written = np.frombuffer(column.buffers()[2], np.uint8)  # all its cells, end to end
+        if written.min(initial=255) <= ord("\r"):  # a quick look for control characters
             rows.update(np.flatnonzero(flags(pc.match_substring_regex(column, r"[\r\n]"))).tolist())
     return sorted(rows)
 

@@ -36,7 +36,7 @@ def find_header(source: object, rows: Sequence[Sequence[str]], skipped: int = 0)
     first, below = list(cells[top]), cells[top + 1 :]
     if below and not _is_header(first, below):
         log.info(f"{source} has no header. Its columns are called x1 to x{len(first)}.")
-        return Header(default_names(len(first)), numbers[top], False)
+        return Header(default_names(len(first)), numbers[top - 1] + 1 if top else 0, False)
     if len(first) == width - 1:  # R leaves out the cell above its row names; other tools end rows with a separator
         first = ["", *first] if any(row[-1] for row in below) else [*first, ""]
     elif len(first) > width and not any(first[width:]):

@@ -11,9 +11,9 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
-from openpyxl.cell.cell import ERROR_CODES
 
 from gpuens.data.formats import FileOptions, check_size
+from gpuens.data.formats.decimals import Decimals
 from gpuens.data.formats.header import SAMPLE_ROWS, find_header
 from gpuens.data.formats.text import Block, to_frame
 from gpuens.data.names import find_column
@@ -31,11 +31,14 @@ def frames(path: Path, options: FileOptions) -> Iterator[pd.DataFrame]:
         warnings.catch_warnings(action="ignore"),  # about styles
         closing(openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)) as book,
     ):
-        rows = _filled_cells(path, _sheet(path, book, options.sheet))[skipped:]
+        rows = _filled_cells(path, _sheet(path, book, options.sheet), options.decimal or ".")[skipped:]
     used = sorted(set().union(*rows))
     header = find_header(path, [[row.get(at, "") for at in used] for row in rows[:SAMPLE_ROWS]], skipped)
     numbers = np.arange(header.start, len(rows)) + skipped + 1
     columns = [pa.array([row.get(at, "") for row in rows[header.start :]], pa.string()) for at in used]
+    if options.decimal:  # for numbers that were typed as text
+        decimals = Decimals(path, options.decimal, "", [])
+        columns = [decimals.with_points(*named, numbers) for named in zip(header.names, columns, strict=True)]
     yield to_frame(path, header, Block(columns, numbers), options, has_cells=lambda row: True)
 
 
@@ -48,16 +51,20 @@ def _sheet(path: Path, book: Any, name: str | None) -> Any:
     return book[first]
 
 
-def _filled_cells(path: Path, sheet: Any) -> list[dict[int, str]]:
+def _filled_cells(path: Path, sheet: Any, decimal: str) -> list[dict[int, str]]:
     """Return each row's filled cells by position. Empty rows count at the end only while the sheet has them."""
     sheet.reset_dimensions()  # or every row is padded to the sheet's farthest cell
     rows: list[dict[int, str]] = []
     width = 0
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        written = {at: str(value).strip() for at, value in enumerate(values) if value is not None}
-        cells = {at: text for at, text in written.items() if text and text not in ERROR_CODES}
+        written = {at: _written(value, decimal) for at, value in enumerate(values) if value is not None}
+        cells = {at: text for at, text in written.items() if text}
         if cells or (values and number == len(rows) + 1):
             width = max(width, max(cells, default=-1) + 1)
             check_size(path, number * width)
             rows += [{}] * (number - 1 - len(rows)) + [cells]
     return rows
+
+
+def _written(value: object, decimal: str) -> str:
+    return str(value).replace(".", decimal) if isinstance(value, float) else str(value).strip()
