@@ -70,7 +70,7 @@ def measurements(source: str, frame: pd.DataFrame, choices: Choices) -> Roles:
     unsure = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
     times = [name for name in unsure if cells.is_time(frame[name])]
     text = {*times, *choices.categorical} | {name for name in unsure if cells.is_text(frame[name])}
-    text |= {name for name in unsure if _has_id_name(name) and cells.as_numbers(frame[name])[1].any()}  # as 17, A18
+    text |= {name for name in unsure if _has_id_name(name) and not _fit_floats(frame[name])}
     features, unreadable = cells.typed(frame, text)
     cells.refuse_unreadable(source, frame, unreadable)
 
@@ -135,6 +135,12 @@ def refuse_sorted(source: str, roles: Roles, labels: Labels, choices: Choices) -
 
 def _has_id_name(name: str) -> bool:
     return is_id(name) or is_saved_index(name)
+
+
+def _fit_floats(ids: pd.Series) -> bool:
+    """Say whether written ids are all numbers, unlike 17 and A18, and short enough for float64 to tell apart."""
+    numbers, unreadable = cells.as_numbers(ids)
+    return not (unreadable.any() or (np.abs(numbers[np.isfinite(numbers)]) > 2**53).all())
 
 
 def _no_measurement(name: str, values: np.ndarray, scores: bool) -> str:

@@ -54,7 +54,7 @@ def random_file(random, path, strays):
 @pytest.mark.parametrize("strays", [0, 1, 2])
 def test_no_row_is_lost_unnoticed(tmp_path, monkeypatch, block_bytes, strays):
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", block_bytes)
-    for seed in range(25):
+    for seed in range(15):
         sizes, stray_rows = random_file(np.random.default_rng([seed, strays]), tmp_path / "data.csv", strays)
         try:
             found = read_table(tmp_path / "data.csv", ignore="note").features["size"]

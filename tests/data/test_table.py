@@ -178,7 +178,7 @@ def test_a_row_of_totals_is_refused(options, anomalies):
 def test_a_row_of_means_is_not_taken_as_normal():
     frame = FEATURES.assign(label=Y * 1)
     frame = pd.concat([frame, frame.mean().to_frame().T])
-    with pytest.raises(InputError, match="Only row 41 has '0.2'"):
+    with pytest.raises(InputError, match=r"Only row 41 has '0\.2'"):
         read_table(frame, anomaly_label=1)
     assert read_table(frame, anomaly_label=1, normal_label=[0, 0.2]).labels.sum() == 8
 

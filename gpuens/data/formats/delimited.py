@@ -29,9 +29,11 @@ from gpuens.errors import InputError
 from gpuens.notices import option
 
 _BLOCK_BYTES = 2 << 20  # also the longest row
+_MOST_RAGGED = 100
 _ALIGNED = "spaces"  # stands for any run of spaces and tabs
 _SEPARATORS = ("\t", ";", "|", ",", " ", _ALIGNED)  # of two that fit equally well, the earlier one wins
 _ALIGNED_CELL = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
+_LINE_END = re.compile(r"\r\n|\r|\n")
 
 csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
 
@@ -151,7 +153,7 @@ def _blocks(layout: _Layout) -> Iterator[Block]:
     def judge(row: pyarrow.csv.InvalidRow) -> str:
         if row.text.strip(layout.separator + " \t\x1a") and not layout.is_commented_header(row.text):
             ragged.append(row)
-            return "error"
+            return "skip" if len(ragged) < _MOST_RAGGED else "error"  # a stray quote above it may be the cause
         blank.append(row.number)
         return "skip"
 
@@ -176,18 +178,22 @@ def _blocks(layout: _Layout) -> Iterator[Block]:
             done = numbers.max(initial=done)
             blank[:] = [number for number in blank if number > done]
             for at in _rows_with_line_breaks(batch.columns):
-                cells = [column[at].as_py() for column in batch.columns]
-                _refuse_swallowed_rows(layout.path, numbers[at], cells, layout.separator, layout.width)
+                if not ragged or numbers[at] < ragged[0].number:
+                    cells = [column[at].as_py() for column in batch.columns]
+                    _refuse_swallowed_rows(layout.path, numbers[at], cells, layout.separator, layout.width)
+            if ragged and ragged[0].number <= done + 1:
+                break
             yield Block(batch.columns, numbers)
     except pa.ArrowInvalid as error:
-        if ragged:
-            raise _ragged(layout, ragged[0].number, ragged[0].actual_columns, ragged[0].text) from None
-        if "straddl" in str(error):
+        if not ragged and "straddl" in str(error):
             raise InputError(
                 f'{layout.path}, row {max([done, *blank]) + 1}: a quote (") is never closed, '
                 f"or the row is longer than the limit of {_BLOCK_BYTES >> 20} MB."
             ) from None
-        raise
+        if not ragged:
+            raise
+    if ragged:
+        raise _ragged(layout, ragged[0].number, ragged[0].actual_columns, ragged[0].text)
 
 
 def _aligned_blocks(layout: _Layout) -> Iterator[Block]:
@@ -235,22 +241,16 @@ def _rows_with_line_breaks(columns: list[pa.Array]) -> list[int]:
 
 def _refuse_swallowed_rows(path: Path, row: int, cells: list[str], separator: str, width: int) -> None:
     """Refuse a row that a stray quote has run together with later ones: two of its lines would be rows alone."""
-
-    def is_row(line: str) -> bool:
-        parts = [part.strip(PADDING) for part in line.split(separator)]
-        return len(parts) >= width and bool(width > 1 or numbers_in(parts))
-
-    lines = re.split(r"\r\n|\r|\n", separator.join(cells))
-    rows = [line for line in lines if is_row(line)]
-    if len(rows) > 1 and not all(_is_prose(line, separator) for line in rows[1:]):
+    lines = _LINE_END.split(separator.join(cells))
+    rows = sum(line.count(separator) >= width - 1 for line in lines)
+    if rows > 1 and not all(_is_prose(cell, separator) for cell in cells if _LINE_END.search(cell)):
         raise InputError(
-            f'{path}, row {row}: a quote (") opens a cell and is not closed in that row, so {len(lines) - 1:,} more '
-            "lines would vanish into the cell. Remove the quote, or close it."
+            f'{path}, row {row}: a quote (") opens a cell and is not closed in that row, so the rows after it '
+            "would vanish into the cell. Remove the quote, or close it."
         )
 
 
-def _is_prose(line: str, separator: str) -> bool:
-    """Say whether a line is a sentence: it has a space after each separator, and no number between them."""
-    parts = line.split(separator)
-    spaced = all(part.startswith(" ") for part in parts[1:] if part)
-    return spaced and any(parts) and not numbers_in([part.strip(PADDING) for part in parts])
+def _is_prose(cell: str, separator: str) -> bool:
+    """Say whether a cell holds sentences: it has a space after each separator, and no bare number between them."""
+    parts = [part.strip() for line in _LINE_END.split(cell) for part in line.split(separator)]
+    return cell.count(separator) == cell.count(separator + " ") and not numbers_in(parts)

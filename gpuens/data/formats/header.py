@@ -34,7 +34,7 @@ def find_header(source: object, rows: Sequence[Sequence[str]], skipped: int = 0)
     for number, title in filled[:top]:
         log.info(f"{source}: row {skipped + number + 1} is a title, not data: {' '.join(title).strip()[:60]!r}.")
     first, below = list(cells[top]), cells[top + 1 :]
-    if below and not _is_header(first, below):
+    if not _is_header(first, below):
         log.info(f"{source} has no header. Its columns are called x1 to x{len(first)}.")
         return Header(default_names(len(first)), numbers[top - 1] + 1 if top else 0, False)
     if len(first) == width - 1:  # R leaves out the cell above its row names; other tools end rows with a separator
@@ -69,6 +69,8 @@ def _is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     numbers = numbers_in(row)
     if not numbers or _names_labels(row, below):
         return True
+    if not below:
+        return len(numbers) < sum(map(bool, row))
     if numbers == [str(column) for column in range(max(len(numbers), 2))]:  # pandas' default column names
         return len(numbers) > 2 or not set(below[0]) <= {"0", "1"}
     words = (key(cell) not in _NO_NAMES and not _NUMBER.fullmatch(cell) for cell in row)
