@@ -46,14 +46,14 @@ def find_label_column(source: str, frame: pd.DataFrame, required: bool) -> str |
     """Find the label column by its usual names. Two that could be it, and disagree, stop the reading."""
     named = [name for name in frame.columns if key(name) in LABEL_NAMES]
     possible = possible_labels(frame)
-    varying = [name for name in possible if frame[name].nunique() > 1]
+    varying = [name for name in possible if len(_few_words(frame[name])) > 1]
     found = varying or any_labels(frame) or (named if required else [])
     if len(found) > 1 and not _agree(frame[found]):
         ways = " or ".join(option("label", name) for name in found)
         raise InputError(f"{source}: the labels could be in {' or '.join(map(repr, found))}. Choose with {ways}.")
     if found or not required:
         return found[0] if found else None
-    likely = [name for name in frame.columns[::-1] if _may_be_labels(frame[name]) and frame[name].nunique() > 1]
+    likely = [name for name in frame.columns[::-1] if _may_be_labels(frame[name]) and len(_few_words(frame[name])) > 1]
     likely.sort(key=lambda name: not any(map(sounds_normal, _few_words(frame[name]))))
     raise InputError(
         f"{source} has no column with a usual name for labels (label, class, target, y, outlier, anomaly). "
@@ -68,11 +68,11 @@ def refuse_totals(source: str, frame: pd.DataFrame) -> None:
     is_numeric = np.array([dtype.kind in "iuf" for dtype in frame.dtypes])
     numbers = frame.loc[:, is_numeric]
     with np.errstate(all="ignore"):
-        sums = numbers.sum().to_numpy(np.float64)
+        halves = numbers.sum().to_numpy(np.float64) / 2  # a row of totals is half of its column's sum
     for at in (-1, 0):
         own = numbers.iloc[at].to_numpy(np.float64, na_value=np.nan)
         filled = np.isfinite(own) & (own != 0)
-        matching = numbers.columns[filled & np.isclose(2 * own, sums, rtol=_SUM_TOLERANCE, atol=0)]
+        matching = numbers.columns[filled & np.isclose(own, halves, rtol=_SUM_TOLERANCE, atol=0)]
         summed = sum(np.count_nonzero(numbers[name].fillna(0)) > _FEWEST_TERMS for name in matching)
         says_total = any(_alone_says_total(frame[name], at) for name in frame.columns[~is_numeric])
         if says_total or (summed > 1 and 2 * summed > filled.sum()):
@@ -86,7 +86,7 @@ def _alone_says_total(column: pd.Series, at: int) -> bool:
 
 def _few_words(column: pd.Series) -> set[str]:
     """Return a column's filled values as text, or nothing if it has more than labels ever do."""
-    distinct = column.drop_duplicates()
+    distinct = (column.astype(str) if column.dtype == object else column).drop_duplicates()
     return set() if len(distinct) > 4 * MOST_CODES else set(cells.as_text(distinct[~cells.is_missing(distinct)]))
 
 

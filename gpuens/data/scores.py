@@ -77,9 +77,9 @@ def load_scores(
     else:
         parts["name"], kept = name, named_columns(source, parts["names"], keep)
         _drop(parts, named_columns(source, parts["names"], ignore))
-        if not parts["own"]:
+        if not parts["from_detectors"]:
             _drop_disguises(source, parts, kept)
-    rule, own = parts.pop("rule", None), parts.pop("own", False)
+    rule, from_detectors = parts.pop("rule", None), parts.pop("from_detectors", False)
     if reference is not None:
         held = _reference(reference, parts["names"], rule, shared)
         parts["reference"] = np.where(np.isin(parts["names"], parts.get("negated", [])), -held, held)
@@ -89,7 +89,7 @@ def load_scores(
         parts["negated"] = list(set(parts.get("negated", ())).symmetric_difference(inverted))
         log.info(f"{source}: negated {listing(inverted)}, so that higher is more anomalous.")
     matrix = ScoreMatrix(**parts)
-    if not own:
+    if not from_detectors:
         _doubt_directions(source, matrix)
     return matrix
 
@@ -188,7 +188,9 @@ def _from_arrays(source: str, arrays: Arrays, label: str | None, values: LabelOp
     if values.names_values or column != "labels" or set(np.unique(labels).tolist()) != {0, 1}:
         labels, _, parts["rule"] = read_labels(source, column, labels, range(1, len(labels) + 1), values)
     names = load["names"]().astype(str).ravel() if "names" in load else [f"d{j}" for j in range(scores.shape[1])]
-    parts |= {"labels": labels, "names": [name.strip() for name in names], "own": "formatversion" in load}
+    parts |= {"labels": labels, "names": [name.strip() for name in names]}
+    # Columns that gpuens wrote, or that were timed, are detectors however good: LMDD can give 0 to just the normals.
+    parts["from_detectors"] = "formatversion" in load or "seconds" in load
     if "seconds" in parts:
         parts["seconds"] = parts["seconds"].ravel()
     for part in parts.keys() & {"names", "reference", "seconds"}:
@@ -225,14 +227,9 @@ def _drop(parts: dict[str, Any], detectors: Iterable[str]) -> None:
 
 
 def _drop_disguises(source: str, parts: dict[str, Any], kept: list[str]) -> None:
-    """Leave out the columns of another tool's array that are the label in disguise.
-
-    A column that took time to compute is a detector, however good: LMDD can give 0 to just the normal rows.
-    """
+    """Leave out the columns of another tool's array that are the label in disguise."""
     columns = zip(parts["names"], np.asarray(parts["scores"], np.float64).T, strict=True)
     verdict = leaks.judge(columns, parts["labels"], len(parts["names"]))
-    if "seconds" in parts:
-        kept = kept + [name for name, seconds in zip(parts["names"], parts["seconds"], strict=True) if seconds > 0]
     dropped = {name: reason for name, reason in verdict.disguises.items() if name not in kept}
     if dropped and len(dropped) == len(parts["names"]):
         raise InputError(f"{source} has no columns to use besides the labels. Use one anyway with {option('keep')}.")

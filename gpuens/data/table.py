@@ -9,16 +9,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gpuens.data import cells, formats, leaks, roles
-from gpuens.data.extremes import FARTHEST, extreme
+from gpuens.data.announcing import say_how_prepared, say_left_out
 from gpuens.data.formats import FileOptions
 from gpuens.data.frames import is_file, matched, nameless, whole_frame, with_layout
 from gpuens.data.label_column import any_labels, find_label_column, label_values, possible_labels, refuse_totals
 from gpuens.data.labels import LabelOptions, LabelRule, Labels, LabelValues, read_labels, usual_labels
-from gpuens.data.names import Names, find_column, is_id, key, listing, named_columns
-from gpuens.data.preparation import MOST_CATEGORIES
+from gpuens.data.names import Names, find_column, is_id, key, named_columns
 from gpuens.data.roles import Choices, Roles
 from gpuens.errors import InputError
-from gpuens.notices import log, option
 
 _LABELS = "it holds labels"
 
@@ -254,11 +252,11 @@ class _Columns:
         for column, reason in ((self.group, "it groups the rows"), (self.time, "it is the rows' time")):
             if column:
                 left_out[column] = reason
-        _say_left_out(self.source, found)
+        say_left_out(self.source, found)
         if not features.shape[1]:
             raise InputError(f"{self.source} has no columns to use besides labels and ids.")
         if not scores:
-            _say_how_prepared(self.source, features)
+            say_how_prepared(self.source, features)
 
         dated = [column for column in self.index if self.index[column].dtype.kind == "M"]
         ids = [self.group, *found.ids, *(column for column in self.index if is_id(column))]
@@ -318,32 +316,3 @@ def _without_label_columns(source: str, frame: pd.DataFrame, names: list[Any], c
     found = roles.measurements(source, frame.drop(columns=dropped) if dropped else frame, choices)
     found.left_out |= dict.fromkeys(dropped, _LABELS)
     return found
-
-
-def _say_left_out(source: str, found: Roles) -> None:
-    for reason in dict.fromkeys(found.left_out.values()):
-        names = [name for name, why in found.left_out.items() if why == reason]
-        way_back = "" if reason == roles.EMPTY else f" To use one anyway, say {option('keep', names[0])}."
-        log.warning(f"{source}: left out {listing(map(repr, names))}: {reason}.{way_back}")
-    for note in leaks.notes({}, found.near_perfect):
-        log.warning(f"{source}: {note}")
-
-
-def _say_how_prepared(source: str, features: pd.DataFrame) -> None:
-    numbers = features.select_dtypes(np.float64)
-    if text := [name for name in features.columns if name not in numbers]:
-        log.info(f"{source}: text in {listing(map(repr, text))} becomes one 0/1 feature per category.")
-    if crowded := [name for name in text if features[name].nunique() > MOST_CATEGORIES]:
-        log.warning(f"{source}: only the {MOST_CATEGORIES} commonest values get one in {listing(map(repr, crowded))}.")
-    values = numbers.to_numpy()
-    sizes = np.maximum(values.max(axis=0), -values.min(axis=0))  # NaN where a column has gaps
-    gaps, extremes = {}, {}
-    for at in np.flatnonzero(~(sizes < FARTHEST)):
-        gaps[numbers.columns[at]] = np.isnan(values[:, at]).sum()
-        extremes[numbers.columns[at]] = extreme(values[:, at]).sum()
-    for counts, what in (
-        (gaps, "the training median stands in for missing values"),
-        (extremes, "infinite or absurd values count as extreme"),
-    ):
-        if any(counts.values()):
-            log.warning(f"{source}: {what} in {listing(f'{name!r} ({n:,})' for name, n in counts.items() if n)}.")

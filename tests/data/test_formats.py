@@ -178,7 +178,7 @@ def test_encodings(tmp_path, monkeypatch, encoding, survey_bytes):
     sites = ["bern"] * 29 + ["zürich €"]  # the first sign of the encoding comes last
     FRAME.assign(site=sites).to_csv(tmp_path / "data.csv", index=False, sep="\t", encoding=encoding)
     features = read_table(tmp_path / "data.csv").features
-    assert list(features.pop("site")) == sites
+    assert list(features.pop("site").str.normalize("NFC")) == sites  # older Arrow keeps accents apart
     np.testing.assert_array_equal(features, X)
 
 

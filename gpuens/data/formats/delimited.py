@@ -117,8 +117,9 @@ def _separator(lines: list[str], given: str | None) -> str:
         fits[separator] = count / widths.total() if width > 1 else 0
     if fits[" "] < 1 or all("  " in f" {line}" for line in lines):  # single spaces would leave cells empty
         fits[" "] = 0
-    if fits[_ALIGNED] < 1:  # words have spaces between them too, so a partial fit is the last resort
-        fits[_ALIGNED] /= SAMPLE_ROWS
+    if fits[_ALIGNED] < 1:  # words have spaces between them too, so a partial fit is the last resort, for numbers
+        has_numbers = any(numbers_in(line.split()) for line in lines[-1:])
+        fits[_ALIGNED] = fits[_ALIGNED] / SAMPLE_ROWS if has_numbers else 0
     best = max(fits, key=fits.__getitem__)
     return best if fits[best] else ","
 
