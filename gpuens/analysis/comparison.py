@@ -1,9 +1,7 @@
 """`gpuens.compare`: named ensembles and single detectors side by side, across data sets."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +12,12 @@ from gpuens.analysis import added_value
 from gpuens.analysis.bootstrap import Bootstrap
 from gpuens.analysis.contest import Contest, Unsupported
 from gpuens.analysis.ensembles import NamedEnsemble, parse_ensembles
+from gpuens.analysis.matrices import Matrices, read_matrices
 from gpuens.analysis.metrics import METRIC_NAMES, measure
 from gpuens.analysis.wording import counted, estimate, evidence, evidence_caveats, printable
 from gpuens.data.grouping import Member, Sources, group
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import listing
-from gpuens.data.scores import load_scores, score_files
 from gpuens.engine.cpu.scorers import make_scorer
 from gpuens.engine.problem import METRICS, Problem
 from gpuens.errors import InputError
@@ -27,8 +25,6 @@ from gpuens.files import PathLike, atomic_output
 from gpuens.notices import log, progress
 from gpuens.procedures.registry import load_plugin
 from gpuens.tabulate import render
-
-Matrices = ScoreMatrix | PathLike | Iterable[ScoreMatrix | PathLike]
 
 
 def compare(
@@ -84,32 +80,6 @@ def compare(
     for caveat in comparison.caveats():
         log.warning(caveat)
     return comparison
-
-
-def read_matrices(given: Matrices, reading: Mapping[str, Any]) -> tuple[dict[str, ScoreMatrix], list[Path]]:
-    """Return the distinct matrices, each under a name of its own, and the files that were read."""
-    is_one = isinstance(given, str) or hasattr(given, "shape") or not isinstance(given, Iterable)
-    items: list[Any] = [given] if is_one else list(given)  # type: ignore[arg-type]
-    if odd := [item for item in items if not isinstance(item, ScoreMatrix | str | os.PathLike)]:
-        raise InputError(f"Give ScoreMatrix objects, files or folders, not {type(odd[0]).__name__}.")
-    if not items:
-        raise InputError("There is no score matrix to compare on.")
-    paths = [item for item in items if not isinstance(item, ScoreMatrix)]
-    files = score_files(paths) if paths else []
-    if len(files) > 1 and reading.get("reference") is not None:
-        raise InputError(f"A reference goes with one score file, but there are {len(files)}.")
-    found = [(item, "") for item in items if isinstance(item, ScoreMatrix)]
-    found += [(load_scores(file, **reading), f"{file.resolve().parent.name}/") for file in files]
-    distinct = {(matrix.name, matrix.digest()): (matrix, folder) for matrix, folder in found}
-    if len(distinct) < len(found):
-        log.warning("Some score matrices were given twice. Each counts once.")
-    uses = Counter(stem for stem, _ in distinct)
-    named: dict[str, ScoreMatrix] = {}
-    for matrix, folder in distinct.values():
-        best = folder + matrix.name if uses[matrix.name] > 1 else matrix.name
-        spellings = chain([best], (f"{best}-{number}" for number in count(2)))
-        named[next(name for name in spellings if name not in named)] = matrix
-    return named, files
 
 
 class Comparison:

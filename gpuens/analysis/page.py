@@ -117,11 +117,18 @@ def _detector_tables(analysis: Analysis) -> dict[str, Table]:
         _RATE,
     ]
     if "adds" in frame:
-        twins = "no: it equals " + frame["twin"].dropna().astype(str)
-        frame["verdict"] = twins.reindex(frame.index).fillna(frame["adds"].map({True: "yes", False: "no"}))
+        frame["verdict"] = list(map(_verdict, frame["adds"], frame["twin"]))
+    commonest = frame["datasets"].groupby("detector", sort=False).max().nlargest(MOST_DETECTORS).index
+    frame = frame[frame.index.isin(commonest, "detector")]
     if (frame["datasets"] == len(analysis.scores)).all():
         frame = frame.drop(columns="datasets")
     frame = frame.sort_values("contribution" if "contribution" in frame else "alone", ascending=False, kind="stable")
     rows = {name: part.reset_index().to_dict("records") for name, part in frame.groupby("procedure")}
     order = analysis.table().sort_values(analysis.metric, ascending=False, kind="stable").index
     return {name: table(f"detectors-{name}", columns, rows[name]) for name in order}
+
+
+def _verdict(adds: bool, twin: str) -> str | None:
+    if pd.isna(adds):
+        return None
+    return "yes" if adds else "no" if pd.isna(twin) else f"no: it equals {twin}"

@@ -17,7 +17,7 @@ def test_the_best_ensemble_is_bold_overall_and_on_each_data_set():
     assert bold(overall) == {"sharp": 4}  # three metrics and the rank
     assert r"Ensemble & AUC & AP & P@n & Anomaly rate & Gap & Rank" in overall
     assert "[{:.3f}, {:.3f}]".format(*comparison.table().loc["a", ["auc_low", "auc_high"]]) in overall
-    rows = gpuens.format_table(comparison.by_dataset(), "latex").splitlines()[4:10]
+    rows = [line for line in gpuens.format_table(comparison.by_dataset(), "latex").splitlines() if line[0].isdigit()]
     assert [[r"\textbf" in cell for cell in row.split(" & ")] for row in rows] == [[False, False, True, False]] * 6
 
 

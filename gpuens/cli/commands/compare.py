@@ -38,12 +38,7 @@ _VIEWS = {
 @click.option("--format", type=click.Choice(FORMATS), default="text")
 @click.option("--figure", metavar="FILE", help="Save the critical-difference diagram as .pdf, .png or .svg.")
 @click.option(
-    "--plugin",
-    "plugins",
-    metavar="FILE.py",
-    multiple=True,
-    type=click.Path(exists=True, dir_okay=False),
-    help="Run this file, which registers procedures.",
+    "--plugin", "plugins", metavar="FILE.py", multiple=True, help="Run this file, which registers procedures."
 )
 @options.seed
 @reading.score_table_options
