@@ -28,7 +28,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 
 @each_page
 def test_commands_and_options_exist(page):
-    for line in re.findall(r"^(?:exec )?gpuens (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
+    for line in re.findall(r"^(?:exec )?gpuens (.*)", "".join(blocks(page, "sh")).replace("\\\n", " "), re.MULTILINE):
         name, *words = shlex.split(line, comments=True)
         command = main.get_command(None, name)
         assert command, line

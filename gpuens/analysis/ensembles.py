@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from gpuens.data.names import listing
-from gpuens.detectors.specs import PRESETS
+from gpuens.detectors.catalogue import PRESETS
 from gpuens.errors import InputError
 from gpuens.procedures.registry import Procedure, resolve
 

@@ -1,0 +1,47 @@
+"""Each guide works when a reader follows it from top to bottom in an empty folder."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.outside import typeset
+
+ROOT = Path(__file__).parents[1]
+
+
+def follow(guide, folder):
+    """Run a guide's Python and shell blocks, and return its blocks by language, with what the shell ``printed``.
+
+    A Python block whose first line is a comment with a file's name is saved under that name instead.
+    """
+    found = {"printed": ""}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    command = f'gpuens() {{ {shlex.quote(sys.executable)} -m gpuens "$@"; }}\n'
+    text = (ROOT / "docs" / guide).read_text("utf-8")
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        found[language] = found.get(language, "") + code
+        if file := re.match(r"# (\w+\.py)\n", code):
+            (folder / file[1]).write_text(code, "utf-8")
+        elif language in ("python", "sh"):
+            words = [sys.executable, "-c", code] if language == "python" else ["bash", "-ec", command + code]
+            environment = os.environ | {"PYTHONPATH": path}
+            run = subprocess.run(words, cwd=folder, env=environment, capture_output=True, encoding="utf-8")
+            assert run.returncode == 0, code + run.stderr
+            found["printed"] += run.stdout
+    return found
+
+
+def without_numbers(text):
+    return " ".join(re.sub(r"[+-]?\d[\d.]*", "#", text).split())
+
+
+def test_a_new_detector_gets_a_table_and_a_figure(tmp_path):
+    found = follow("new-detector.md", tmp_path)
+    assert without_numbers(found["text"]) in without_numbers(found["printed"])
+    assert (tmp_path / "ranks.pdf").read_bytes().startswith(b"%PDF")
+    assert re.search(r"centre.*\n.*gmm", (tmp_path / "results.tex").read_text("utf-8"))
+    text = typeset([found["latex"]], tmp_path)
+    assert "Means over five sources" in text and "Mean rank by AUC on 5 sources" in text
