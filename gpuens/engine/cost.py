@@ -1,8 +1,14 @@
-"""Rough running times, for estimates and for cutting work into even pieces. No result depends on them."""
+"""The one model of what evaluating subsets costs. It counts steps, and times nothing.
+
+It gives rough running times, for estimates and for cutting work into even pieces, and the work that limits a search.
+No subset's value depends on it, but how far a search gets does.
+"""
 
 from collections.abc import Sequence
 from math import log2
+from typing import NamedTuple
 
+from gpuens.data.matrix import ScoreMatrix
 from gpuens.engine.backend import share_work
 from gpuens.engine.problem import Problem
 from gpuens.procedures.forest import MOST_ROWS, TREES
@@ -20,32 +26,75 @@ _MOST_QUICK_ROWS = 1 << 15
 _MOST_CACHED_REFERENCE_ROWS = 1728  # beyond, knn reads every member's column for every subset
 _ZETA_NANOSECONDS_PER_PAIR_STEP = 10
 _ZETA_NANOSECONDS_PER_SUBSET = 30
+_SHARED_SUMS_GAIN = 3  # on the CPU, consecutive masks share most of their additions
+_NANOSECONDS_TO_RANK_A_SUBSET = 60
+_SETUP_NANOSECONDS_PER_COLUMN = 60_000
+_SETUP_NANOSECONDS_PER_SCORE = 40
 
 
-def seconds(backend: str, problem: Problem, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
+class Shape(NamedTuple):
+    """All that a cost depends on. A `Problem` has the same attributes."""
+
+    rows: int
+    anomalies: int
+    normals: int
+    reference_rows: int
+    width: int
+    metric: str
+
+    @classmethod
+    def of(cls, matrix: ScoreMatrix, metric: str) -> "Shape":
+        (rows, width), anomalies = matrix.scores.shape, int(matrix.labels.sum())
+        return cls(rows, anomalies, rows - anomalies, len(matrix.reference), width, metric)
+
+
+def work(shape: Shape, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
+    """Count the work of evaluating and ranking subsets. The unit is a nanosecond of the CPU core that is modelled."""
+    ranking = subsets * len(procedures) * _NANOSECONDS_TO_RANK_A_SUBSET
+    return ranking + 1e9 * seconds("cpu", shape, procedures, subsets, consecutive)
+
+
+def setting_up(shape: Shape) -> float:
+    """Count the work of making a problem ready, in the unit of `work`."""
+    per_column = _SETUP_NANOSECONDS_PER_COLUMN + (shape.rows + shape.reference_rows) * _SETUP_NANOSECONDS_PER_SCORE
+    return shape.width * per_column
+
+
+def seconds(
+    backend: str, problem: Problem | Shape, procedures: Sequence[Procedure], subsets: int, consecutive: bool
+) -> float:
     """Estimate the time of some procedures on `subsets` masks, on one CPU core or one card."""
     total = 0.0
     for procedure, *_ in share_work(procedures):
-        direct = subsets * _steps(problem, procedure) * _NANOSECONDS[backend][procedure.family] * 1e-9
-        transform = backend == "cpu" and consecutive and procedure.family == "extreme" and problem.metric == "auc"
+        direct = subsets * _steps(backend, problem, procedure) * _NANOSECONDS[backend][procedure.family] * 1e-9
+        if backend == "cpu" and consecutive and procedure.family == "sum" and problem.metric == "auc":
+            direct /= _SHARED_SUMS_GAIN
+        transform = backend == "cpu" and consecutive and _has_transform(problem, procedure)
         total += min(direct, _transform_seconds(problem, subsets)) if transform else direct
     return total
 
 
 def transform_pays(problem: Problem, procedure: Procedure, subsets: int) -> bool:
     """Whether the subset-sum transform beats the direct route for `subsets` consecutive masks."""
-    return seconds("cpu", problem, [procedure], subsets, True) < seconds("cpu", problem, [procedure], subsets, False)
+    direct = seconds("cpu", problem, [procedure], subsets, consecutive=False)
+    return _has_transform(problem, procedure) and _transform_seconds(problem, subsets) < direct
 
 
-def _transform_seconds(problem: Problem, subsets: int) -> float:
+def _has_transform(problem: Problem | Shape, procedure: Procedure) -> bool:
+    return procedure.family == "extreme" and problem.metric == "auc"
+
+
+def _transform_seconds(problem: Problem | Shape, subsets: int) -> float:
     pair_steps = problem.anomalies * problem.normals * problem.width
     return (pair_steps * _ZETA_NANOSECONDS_PER_PAIR_STEP + subsets * _ZETA_NANOSECONDS_PER_SUBSET) * 1e-9
 
 
-def _steps(problem: Problem, procedure: Procedure) -> float:
+def _steps(backend: str, problem: Problem | Shape, procedure: Procedure) -> float:
     rows, members = problem.rows, problem.width / 2
-    exact = problem.metric == "ap" or rows > _MOST_QUICK_ROWS
-    counting = (rows + 20) * log2(rows + 20) * (_EXACT_SORT_FACTOR if exact else 1)
+    # The CPU need only order the rarer class, so with rare anomalies its cost grows about as the rows do.
+    ordered = 2 * min(problem.anomalies, problem.normals) if backend == "cpu" else rows
+    exact = problem.metric == "ap" or ordered > _MOST_QUICK_ROWS
+    counting = (rows + 20) * log2(ordered + 20) * (_EXACT_SORT_FACTOR if exact else 1)
     per_distance = max(1, members / 4) if problem.reference_rows > _MOST_CACHED_REFERENCE_ROWS else 1
     sample = min(problem.reference_rows, MOST_ROWS)
     return counting + {

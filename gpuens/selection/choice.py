@@ -13,8 +13,7 @@ from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import key
 from gpuens.detectors.catalogue import PRESETS
 from gpuens.engine.engine import Engine
-from gpuens.engine.problem import MOST_DETECTORS, Problem
-from gpuens.errors import InputError
+from gpuens.engine.problem import MOST_DETECTORS
 from gpuens.procedures.registry import Procedure, resolve
 from gpuens.selection.auc import Placements, balanced_threshold
 from gpuens.selection.limits import Limits
@@ -51,8 +50,6 @@ class Choice:
         One for each of `ROLES`.
     heads : list of Candidate
         The supervised heads that were tried; their AUC is that of leaving one row out.
-    shortlisted : bool
-        Whether the pool was cut to the best `MOST_DETECTORS`.
     """
 
     def __init__(self, matrix: ScoreMatrix, rules: Rules) -> None:
@@ -60,13 +57,9 @@ class Choice:
         self._frozen: dict[tuple[str, tuple[str, ...]], Frozen] = {}
         limits, names = rules.limits, self.matrix.names
         singles = {name: self._auc(column) for name, column in zip(names, self.matrix.scores.T, strict=True)}
-        ranked = sorted(names, key=lambda name: (name not in limits.include, -singles[name]))
-        if not (fitting := [name for name in ranked if limits.allow([name])]):
-            raise InputError(f"{matrix.name}: the detectors within the limits do not vary on some fold's rows.")
-        self.shortlisted = len(fitting) > MOST_DETECTORS
-        pool = self.matrix.take(None, [name for name in names if name in fitting[:MOST_DETECTORS]])
-
-        self.search = Search(rules.engine, Problem(pool, "auc", rules.seed), rules.procedures, limits, rules.work)
+        self.search = Search(rules.engine, self.matrix, rules.procedures, limits, rules.work, "auc", rules.seed)
+        ranked = sorted(limits.fitting(names), key=lambda name: (name not in limits.include, -singles[name]))
+        pool = self.matrix.take(None, [name for name in names if name in ranked[:MOST_DETECTORS]])
         self.heads = self._heads(pool) if rules.supervised else []
         plain = list(self.search.by_price.values())
         best = max(names, key=singles.__getitem__)
@@ -113,20 +106,22 @@ class Choice:
         heads, fewest = [], max(2, len(limits.include))
         for size in sorted(size for size in {*_HEAD_SIZES, fewest, len(useful)} if fewest <= size <= len(useful)):
             head = Candidate(SUPERVISED, tuple(name for name in pool.names if name in useful[:size]), np.nan)
-            heads.append(head._replace(auc=self._auc(self.frozen(head).scores)))
+            heads.append(head._replace(value=self._auc(self.frozen(head).scores)))
         return heads
 
     def _cheapest_good(self, candidates: list[Candidate]) -> Candidate:
         rising = front(candidates, self.rules.limits.price)
         error = Placements.of(self.frozen(rising[-1]).scores, self.matrix.labels).error
-        return next(c for c in rising if rising[-1].auc - c.auc <= max(_NOISE * error, _LEAST_NOISE))
+        return next(c for c in rising if rising[-1].value - c.value <= max(_NOISE * error, _LEAST_NOISE))
 
 
 def front(candidates: Iterable[Candidate], cost: Callable[[Iterable[str]], float]) -> list[Candidate]:
     """Return, cheapest first, the candidates that beat every cheaper one. A plain subset wins a tie."""
     kept: list[Candidate] = []
-    for candidate in sorted(candidates, key=lambda c: (cost(c.members), -round(c.auc, 12), c.procedure == SUPERVISED)):
-        if not kept or candidate.auc > kept[-1].auc + 1e-12:
+    for candidate in sorted(
+        candidates, key=lambda c: (cost(c.members), -round(c.value, 12), c.procedure == SUPERVISED)
+    ):
+        if not kept or candidate.value > kept[-1].value + 1e-12:
             kept.append(candidate)
     return kept
 

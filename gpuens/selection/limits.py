@@ -1,6 +1,6 @@
 """What an ensemble may hold, and what it costs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,18 +37,30 @@ class Limits:
         max_size: int | None = None,
         max_seconds: float | None = None,
     ) -> "Limits":
-        """Check that some ensemble meets the limits. Prices double at 1, 3, 7, ... seconds."""
+        """Return the limits on the detectors of one matrix."""
         seconds = {}
         if matrix.seconds is not None and (np.isfinite(matrix.seconds) & (matrix.seconds >= 0)).all():
             seconds = dict(zip(matrix.names, matrix.seconds.tolist(), strict=True))
         elif max_seconds is not None:
             raise InputError(f"{matrix.name} does not give every detector's seconds, so --max-seconds cannot apply.")
-        prices = {name: 1 << min(int(np.log2(1 + seconds.get(name, 0))), 12) for name in matrix.names}
+        return cls.on(matrix.names, seconds, include, max_size, max_seconds)
+
+    @classmethod
+    def on(
+        cls,
+        names: Sequence[str],
+        seconds: Mapping[str, float],
+        include: Iterable[str] = (),
+        max_size: int | None = None,
+        max_seconds: float | None = None,
+    ) -> "Limits":
+        """Check that some ensemble meets the limits. Prices double at 1, 3, 7, ... seconds."""
+        prices = {name: 1 << min(int(np.log2(1 + seconds.get(name, 0))), 12) for name in names}
         size = MOST_DETECTORS if max_size is None else min(max_size, MOST_DETECTORS)
         limits = cls(seconds, prices, tuple(include), size, np.inf if max_seconds is None else max_seconds)
         if len(limits.include) > size:
             raise InputError(f"{len(limits.include)} detectors are forced in, but at most {size} are allowed.")
-        cheapest = limits.include or [min(matrix.names, key=lambda name: seconds.get(name, 0))]
+        cheapest = limits.include or [min(names, key=lambda name: seconds.get(name, 0))]
         if not limits.allow(cheapest):
             raise InputError(
                 f"No ensemble fits in {max_seconds:g} s: {listing(cheapest)} alone took {limits.cost(cheapest):.3g} s."
@@ -66,3 +78,16 @@ class Limits:
         """Say whether these detectors, with the forced ones, stay within the limits."""
         held = dict.fromkeys([*self.include, *members])
         return len(held) <= self.max_size and self.cost(held) <= self.max_seconds
+
+    def fitting(self, names: Iterable[str]) -> list[str]:
+        """Return those of some detectors that an ensemble can hold."""
+        return [name for name in names if self.allow([name])]
+
+    def most_members(self, names: Iterable[str]) -> int:
+        """Return the size of the largest ensemble of these detectors that is allowed."""
+        held: list[str] = []
+        for name in sorted(names, key=lambda name: (name not in self.include, self.cost([name]))):
+            if not self.allow([*held, name]):
+                break
+            held.append(name)
+        return len(held)

@@ -9,7 +9,6 @@ import numpy as np
 from gpuens.combining.combiner import SUPERVISED
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import listing
-from gpuens.engine.problem import MOST_DETECTORS
 from gpuens.files import PathLike
 from gpuens.models.model import Model
 from gpuens.selection.choice import CHOSEN, MOST_ROWS_PER_CLASS, PLAIN, SINGLE, Choice, front
@@ -55,7 +54,7 @@ class Selection:
         self.auc, self.interval, self.best_plain = chosen.auc, chosen.interval(WIDENING), choice.roles[PLAIN]
         self._gain = chosen.minus(held_out.placements[SINGLE])
         self.beats_single = len(self.members) > 1 and self._gain.auc > self._gain.margin(WIDENING)
-        self.exhaustive = choice.search.exhaustive and not choice.shortlisted
+        self.exhaustive = choice.search.exhaustive
         self._roles, self._limits = choice.roles, choice.rules.limits
         tried = [*choice.search.by_price.values(), *choice.search.by_seconds.values(), *choice.heads]
         self._front = front(tried, self._limits.cost if self._limits.seconds else lambda members: len(list(members)))
@@ -108,7 +107,7 @@ class Selection:
         """The ensembles that beat every cheaper one. These AUCs come from the rows that picked them."""
         import pandas as pd
 
-        return pd.DataFrame([{"optimistic_auc": entry.auc} | self._facts(entry) for entry in self._front])
+        return pd.DataFrame([{"optimistic_auc": entry.value} | self._facts(entry) for entry in self._front])
 
     def report(self, format: str = "text") -> str:
         """Return the report as text, or in another of `tabulate.FORMATS` its two tables as one."""
@@ -162,15 +161,10 @@ class Selection:
 
 def _method(matrix: ScoreMatrix, choice: Choice) -> list[str]:
     normals, anomalies = np.bincount(matrix.labels)
-    compared = f"{choice.search.evaluated:,} plain ensembles ({listing(p.name for p in choice.rules.procedures)})"
     lines = [
         f"{matrix.name}: {len(matrix.names):,} detectors, {anomalies:,} anomalies and {normals:,} normal rows.",
-        f"The search was exhaustive: {compared}."
-        if choice.search.exhaustive
-        else f"The search was not exhaustive: within its fixed amount of work (--effort) it compared {compared}.",
+        choice.search.method,
     ]
-    if choice.shortlisted:
-        lines.append(f"It took the {MOST_DETECTORS} detectors of highest AUC, picked anew in each fold.")
     if max(normals, anomalies) > MOST_ROWS_PER_CLASS:
         lines.append(f"Each choice saw a random sample of at most {MOST_ROWS_PER_CLASS:,} rows of each class.")
     return lines

@@ -1,150 +1,239 @@
-"""The search among plain subsets: exhaustive where a fixed amount of work allows, a beam search otherwise.
+"""The search among plain subsets, on one score matrix (`select`) or across many (`recommend`).
 
-Work is counted, never timed, so a search ends alike on every machine and backend. Its unit is about one row of one
-subset under ``mean``.
+It is exhaustive where a fixed amount of work allows. Otherwise it is exhaustive up to three members, as far as the
+work allows, and then grows the best subsets by one member at a time: a beam. Work is counted by `engine.cost`, never
+timed, so a search ends alike on every machine and backend.
+
+Several choosers can search in one pass, each with its own mean over the matrices. A chooser sees only the subsets
+that it would have reached alone, so the matrices that it leaves out have no say in what it finds.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
 from math import comb
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuens.data.matrix import ScoreMatrix
+from gpuens.data.names import listing
+from gpuens.engine.backend import share_work
 from gpuens.engine.engine import Engine
-from gpuens.engine.problem import Problem
-from gpuens.engine.subsets import Masks, as_array
+from gpuens.engine.problem import MOST_DETECTORS
+from gpuens.engine.subsets import as_array
+from gpuens.errors import InputError
 from gpuens.procedures.registry import Procedure
+from gpuens.selection import frames
+from gpuens.selection.frames import Frame
 from gpuens.selection.limits import Limits
+from gpuens.selection.panel import Panel, Seat
 
-WORK = 1.2e10
+WORK = 1.2e10  # in the unit of `cost.work`: about twelve seconds of one core
+WIDEST_POOL = 500
 
 _SUBSETS_PER_BLOCK = 1 << 21
-_WIDEST_BEAM = 1 << 14
-_MOST_LISTED_SUBSETS = 1 << 21
+_SMALL = 3  # members that are added exhaustively before a beam takes over
+_WIDEST_BEAM = 1 << 10
 _SHORTEST_SECONDS = 1e-3
-_BOOKKEEPING = 60  # the work of ranking a subset, whatever its rows
 
 
 class Candidate(NamedTuple):
-    """An ensemble, with its AUC on the rows that chose it."""
+    """An ensemble, with the metric's value on the rows that chose it. Its members are sorted."""
 
     procedure: str
     members: tuple[str, ...]
-    auc: float
+    value: float
 
 
-class Search:
-    """Evaluates the subsets of one problem that the limits allow, and keeps the best.
+@dataclass(frozen=True)
+class Best:
+    """One chooser's best candidate of each price, and of each half-octave of seconds."""
+
+    by_price: dict[int, Candidate] = field(default_factory=dict)
+    by_seconds: dict[int, Candidate] = field(default_factory=dict)
+
+
+class _Leaders:
+    """The best subsets of one size for each chooser and procedure: the parents of the next size."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        self._values: dict[int, dict[int, float]] = {}
+
+    def offer(self, flag: int, frame: Frame, values: np.ndarray) -> None:
+        held = self._values.get(flag, {})
+        floor = min(held.values()) if len(held) == self.most else -np.inf
+        rising = np.flatnonzero(values > floor)
+        for at in rising[np.argsort(-values[rising], kind="stable")[: self.most]]:
+            held.setdefault(frame.subset(at), values[at])
+        self._values[flag] = dict(sorted(held.items(), key=lambda item: -item[1])[: self.most])
+
+    def parents(self) -> dict[int, int]:
+        """Return each leading subset, with the flags of those for whom it leads."""
+        flags: dict[int, int] = {}
+        for flag, held in self._values.items():
+            for subset in held:
+                flags[subset] = flags.get(subset, 0) | flag
+        return flags
+
+
+class PanelSearch:
+    """Evaluates the subsets that the limits allow, and keeps the best for each of a panel's choosers.
 
     Attributes
     ----------
-    by_price, by_seconds : dict of int to Candidate
-        The best of each price, and of each half-octave of seconds.
+    best : list of Best
     evaluated : int
         How many ensembles were compared.
     exhaustive : bool
         Whether those were all that the limits allow.
+    exhaustive_size : int
+        Up to this many members, they were.
     """
 
-    def __init__(
-        self, engine: Engine, problem: Problem, procedures: Sequence[Procedure], limits: Limits, work: float
-    ) -> None:
-        self._engine, self._problem, self._limits = engine, problem, limits
-        self._names = names = problem.matrix.names
-        self._forced = np.uint64(sum(1 << j for j, name in enumerate(names) if name in limits.include))
-        self._prices = _byte_sums([limits.prices[name] for name in names])
-        self._seconds = _byte_sums([limits.cost([name]) for name in names])
-        self.by_price: dict[int, Candidate] = {}
-        self.by_seconds: dict[int, Candidate] = {}
-        self.evaluated, self.exhaustive = 0, True
-        for done, procedure in enumerate(sorted(procedures, key=self._work_per_subset)):
-            work -= self._search(procedure, max(work, 0) / (len(procedures) - done))
+    def __init__(self, panel: Panel, procedures: Sequence[Procedure], limits: Limits, work: float) -> None:
+        self._panel, self._procedures, self._limits, self._names = panel, procedures, limits, panel.names
+        if len(self._names) > WIDEST_POOL:
+            raise InputError(f"The pool has {len(self._names):,} detectors; the search takes at most {WIDEST_POOL}.")
+        self._forced = frames.subset_of(at for at, name in enumerate(self._names) if name in limits.include)
+        self._prices = np.array([limits.prices[name] for name in self._names])
+        self._seconds = np.array([limits.cost([name]) for name in self._names], float)
+        self._sizes = range(max(1, self._forced.bit_count()), limits.most_members(self._names) + 1)
+        self.best = [Best() for _ in range(panel.choosers)]
+        self.evaluated, self.exhaustive, self.exhaustive_size = 0, True, self._sizes[-1]
 
-    def _search(self, procedure: Procedure, work: float) -> float:
-        """Search under one procedure, and return the work that it took."""
-        problem, each = self._problem, self._work_per_subset(procedure)
-        forced = int(self._forced).bit_count()
-        free, levels = problem.width - forced, min(self._limits.max_size, problem.width) - forced
-        allowed, everything = sum(comb(free, size) for size in range(levels + 1)), 1 << problem.width
-        in_order = everything * (_BOOKKEEPING + each / 4 if procedure.family == "sum" else each)  # they share sums
-        if procedure.family == "extreme":  # the engine's transform needs no pass over the rows per subset
-            pairs = problem.anomalies * problem.normals * problem.width
-            in_order = min(in_order, everything * (_BOOKKEEPING + pairs / min(everything, _SUBSETS_PER_BLOCK)))
-        listable = allowed <= _MOST_LISTED_SUBSETS
-        if in_order <= (min(work, 2 * allowed * each) if listable else work):
-            for start in range(0, everything, _SUBSETS_PER_BLOCK):
-                self._evaluate(procedure, range(max(start, 1), min(start + _SUBSETS_PER_BLOCK, everything)))
-            return in_order
-        if listable and allowed * each <= work:
-            return each * sum(self._beam(procedure, allowed))
-        self.exhaustive = False
-        children = sum(range(free - levels + 1, free + 1))
+        # The cheapest go first, and leave the work that they do not need to the others.
+        shares = sorted(share_work(procedures), key=lambda share: panel.work(share, 1 << 20, _SMALL, 0))
+        for done, share in enumerate(shares):
+            work -= self._search(share, max(work, 0) / (len(shares) - done))
+
+    @property
+    def method(self) -> str:
+        """A sentence for reports."""
+        compared = f"{self.evaluated:,} plain ensembles ({listing(procedure.name for procedure in self._procedures)})"
+        if self.exhaustive:
+            return f"The search was exhaustive: {compared}."
+        return (
+            f"The search was not exhaustive: within its fixed amount of work (--effort) it compared {compared}. "
+            f"It saw every subset of size {self.exhaustive_size} or less, and then grew the best in a beam."
+        )
+
+    def _search(self, procedures: Sequence[Procedure], work: float) -> float:
+        """Search under procedures that the engine computes together, and return the work that it took."""
+        width, block = len(self._names), _SUBSETS_PER_BLOCK >> (len(procedures) - 1).bit_length()
+        up_to = list(accumulate(self._work_of_size(procedures, size) for size in self._sizes))
+        if width <= MOST_DETECTORS and (needed := self._panel.work_in_order(procedures, block)) <= min(work, up_to[-1]):
+            for frame in frames.in_order(width, block):
+                self._evaluate(procedures, frame)
+            return needed
+
+        forced = self._forced.bit_count()
+        affordable = [size for size, needed in zip(self._sizes, up_to, strict=True) if needed <= work]
+        listed = max(affordable, default=self._sizes[0])
+        if listed < self._sizes[-1]:
+            listed = min(listed, forced + _SMALL)
+            self.exhaustive, self.exhaustive_size = False, min(self.exhaustive_size, listed)
+        spent, larger = up_to[self._sizes.index(listed)], range(listed + 1, self._sizes.stop)
+        leaders = _Leaders(self._beam_width(procedures, larger, work - spent)) if larger else None
+        for size in range(self._sizes.start, listed + 1):
+            for frame in frames.of_size(width, self._forced, size - forced, block):
+                self._evaluate(procedures, frame, leaders if size == listed else None)
+        return spent + (self._beam(procedures, leaders, larger, work - spent) if leaders else 0)
+
+    def _work_of_size(self, procedures: Sequence[Procedure], size: int) -> float:
+        width, forced = len(self._names), self._forced.bit_count()
+        cuts = frames.frames_of_size(width, self._forced, size - forced)
+        return self._panel.work(procedures, comb(width - forced, size - forced), size, cuts)
+
+    def _work_of_parent(self, procedures: Sequence[Procedure], size: int) -> float:
+        """Count the work of growing one subset to `size`. In a wide pool, it shares its frames with few others."""
+        width = len(self._names)
+        cuts = 0 if width <= MOST_DETECTORS else -(-width // max(1, MOST_DETECTORS - size))
+        return self._panel.work(procedures, width - size + 1, size, cuts)
+
+    def _beam_width(self, procedures: Sequence[Procedure], sizes: range, work: float) -> int:
+        per_parent = sum(self._work_of_parent(procedures, size) for size in sizes)
+        return int(np.clip(work / (per_parent * len(procedures) * self._panel.choosers), 1, _WIDEST_BEAM))
+
+    def _beam(self, procedures: Sequence[Procedure], leaders: _Leaders, sizes: range, work: float) -> float:
+        """Grow the leaders through some sizes. The work is counted as if no two choosers had a parent in common."""
         spent = 0.0
-        for count in self._beam(procedure, int(np.clip(work / (each * max(children, 1)), 1, _WIDEST_BEAM))):
-            if (spent := spent + each * count) >= work:
+        for size in sizes:
+            parents, leaders = leaders.parents(), _Leaders(leaders.most)
+            for frame, flags in frames.grown(parents, len(self._names)):
+                self._evaluate(procedures, frame, leaders, flags)
+            spent += self._work_of_parent(procedures, size) * leaders.most * len(procedures) * self._panel.choosers
+            if spent >= work and size >= _SMALL:
                 break
         return spent
 
-    def _beam(self, procedure: Procedure, width: int) -> Iterator[int]:
-        """Grow the `width` best subsets of each size by one member; yield how many each size took."""
-        bits = np.uint64(1) << np.arange(self._problem.width, dtype=np.uint64)
-        masks = np.array([self._forced]) if self._forced else bits
-        while len(masks := masks[self._allowed(masks)]):
-            parents = masks[np.argsort(-self._evaluate(procedure, masks), kind="stable")[:width], None]
-            yield len(masks)
-            children = np.sort((parents | bits)[parents & bits == 0])
-            masks = children[np.diff(children, prepend=np.uint64(0)) != 0]
-
-    def _allowed(self, masks: np.ndarray) -> np.ndarray:
-        allowed = (masks & self._forced == self._forced) & (np.bitwise_count(masks) <= self._limits.max_size)
-        if self._limits.max_seconds < np.inf:
-            allowed &= _sums(self._seconds, masks) <= self._limits.max_seconds * (1 + 1e-12)
-        return allowed
-
-    def _evaluate(self, procedure: Procedure, given: Masks) -> np.ndarray:
-        masks, values = as_array(given), self._engine.values(self._problem, [procedure], given)[0]
-        if not (allowed := self._allowed(masks)).all():
-            masks, values = masks[allowed], values[allowed]
-        self.evaluated += len(masks)
-        self._keep(self.by_price, _sums(self._prices, masks), procedure, masks, values)
-        if self._limits.seconds:
-            steps = 2 * np.log2(np.maximum(_sums(self._seconds, masks) / _SHORTEST_SECONDS, 1))
-            self._keep(self.by_seconds, steps.astype(np.int64), procedure, masks, values)
-        return values
+    def _evaluate(
+        self,
+        procedures: Sequence[Procedure],
+        frame: Frame,
+        leaders: _Leaders | None = None,
+        reached_by: np.ndarray | None = None,
+    ) -> None:
+        """Offer a frame's allowed subsets to each chooser; given `reached_by`, only those that bear its flag."""
+        columns, masks = list(frame.columns), as_array(frame.masks)
+        sizes = np.bitwise_count(masks)
+        seconds = frames.member_sums(self._seconds[columns], masks)
+        forced = frames.masks_of([self._forced], columns)
+        allowed = (masks & forced == forced) & (sizes > 0) & (sizes <= self._limits.max_size)
+        allowed &= seconds <= self._limits.max_seconds * (1 + 1e-12)
+        if not allowed.any():
+            return
+        self.evaluated += int(allowed.sum()) * len(procedures)
+        prices = frames.member_sums(self._prices[columns], masks)
+        steps = (2 * np.log2(np.maximum(seconds / _SHORTEST_SECONDS, 1))).astype(np.int64)
+        sums = self._panel.fold_sums(procedures, frame)
+        for row, procedure in enumerate(procedures):
+            for chooser, best in enumerate(self.best):
+                flag = 1 << (row * len(self.best) + chooser)
+                values = self._panel.mean(sums[row], chooser)
+                values[~allowed if reached_by is None else ~allowed | (reached_by & np.uint64(flag) == 0)] = -np.inf
+                self._keep(best.by_price, prices, procedure, frame, values, sizes)
+                if self._limits.seconds:
+                    self._keep(best.by_seconds, steps, procedure, frame, values, sizes)
+                if leaders:
+                    leaders.offer(flag, frame, values)
 
     def _keep(
-        self, best: dict[int, Candidate], keys: np.ndarray, procedure: Procedure, masks: np.ndarray, values: np.ndarray
+        self,
+        best: dict[int, Candidate],
+        keys: np.ndarray,
+        procedure: Procedure,
+        frame: Frame,
+        values: np.ndarray,
+        sizes: np.ndarray,
     ) -> None:
-        highest = np.zeros(keys.max(initial=0) + 1)
+        """Update the best of each key. Of equal values the smaller subset wins, and then the one that came first."""
+        highest = np.zeros(keys.max() + 1)
         np.maximum.at(highest, keys, values)
-        winners = np.flatnonzero(values == highest[keys])
-        winners = winners[np.argsort(np.bitwise_count(masks[winners]), kind="stable")]
+        winners = np.flatnonzero(values == highest.take(keys))
+        winners = winners[np.argsort(sizes[winners], kind="stable")]
         for at in winners[np.unique(keys[winners], return_index=True)[1]]:
-            key, mask, auc = int(keys[at]), int(masks[at]), float(values[at])
-            members = tuple(name for j, name in enumerate(self._names) if mask >> j & 1)
-            if key not in best or (auc, -len(members)) > (best[key].auc, -len(best[key].members)):
-                best[key] = Candidate(procedure.name, members, auc)
-
-    def _work_per_subset(self, procedure: Procedure) -> float:
-        rows, width = self._problem.rows + 50, self._problem.width
-        counting = rows * (1 + rows / 3000) * (1 + width / 64)
-        scoring = {
-            "grouped": rows * width / 8,
-            "weighted": 10 * width**2,
-            "gaussian": rows * width**2 / 50,
-            "knn": rows * (self._problem.reference_rows + 100) * (1 + width / 16),
-            "iforest": 500 * rows + 1e5,
-            "custom": 1e7 if procedure.name == "exemplar" else 1e4 + 2 * rows * width,
-        }
-        return _BOOKKEEPING + counting + scoring.get(procedure.family, 0)
+            key, value = int(keys[at]), float(values[at])
+            if key not in best or (value, -int(sizes[at])) > (best[key].value, -len(best[key].members)):
+                members = tuple(self._names[column] for column in frames.columns_of(frame.subset(at)))
+                best[key] = Candidate(procedure.name, members, value)
 
 
-def _byte_sums(values: Sequence[float]) -> np.ndarray:
-    """Tabulate, for each byte of a mask, the sum of the `values` that it selects."""
-    padded = np.pad(values, (0, -len(values) % 8)).reshape(-1, 8, 1)
-    return (padded * (np.arange(256) >> np.arange(8)[:, None] & 1)).sum(axis=1)
+class Search(PanelSearch):
+    """The search on one matrix. `by_price` and `by_seconds` are those of its one `Best`."""
 
-
-def _sums(tables: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    parts = masks.astype("<u8", copy=False).view(np.uint8).reshape(-1, 8)
-    return np.asarray(sum(table[parts[:, byte]] for byte, table in enumerate(tables)))
+    def __init__(
+        self,
+        engine: Engine,
+        matrix: ScoreMatrix,
+        procedures: Sequence[Procedure],
+        limits: Limits,
+        work: float,
+        metric: str = "auc",
+        seed: int = 0,
+    ) -> None:
+        if not (names := limits.fitting(matrix.names)):
+            raise InputError(f"{matrix.name}: none of the usable detectors is within the limits.")
+        super().__init__(Panel(engine, [Seat(matrix)], names, metric, seed), procedures, limits, work)
+        self.by_price, self.by_seconds = self.best[0].by_price, self.best[0].by_seconds

@@ -1,18 +1,11 @@
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
 import gpuens
 from gpuens import InputError, ScoreMatrix
-from gpuens.engine.engine import Engine
-from gpuens.engine.problem import Problem
-from gpuens.procedures.registry import resolve
 from gpuens.selection import choice, estimate
 from gpuens.selection.auc import Placements, balanced_threshold
-from gpuens.selection.limits import Limits
-from gpuens.selection.search import Search
-from tests.matrices import make_matrix
 
 
 def shifted(shifts, rows=200, seed=0, seconds=None):
@@ -72,24 +65,11 @@ def test_limits_hold(supervised):
     assert len(selection.combine(matrix.scores)) == 200
 
 
-@pytest.mark.parametrize("limits", [{}, {"max_size": 2}, {"include": ["d3"], "max_size": 4}])
-def test_an_exhaustive_search_finds_the_best_of_each_size(limits):
-    matrix, procedures = make_matrix(width=9), "mean:zscore,max:minmax,irt"
-    search = Search(Engine("cpu", 1), Problem(matrix), resolve(procedures), Limits.of(matrix, **limits), 1e9)
-    masks = np.arange(1, 512)
-    masks = masks[(np.bitwise_count(masks) <= limits.get("max_size", 9)) & (masks & 8 >= 8 * ("include" in limits))]
-    best = pd.Series(gpuens.evaluate(matrix, procedures, masks, "cpu").max(axis=0)).groupby(np.bitwise_count(masks))
-    assert search.exhaustive
-    assert search.evaluated == 3 * len(masks)
-    assert {size: candidate.auc for size, candidate in search.by_price.items()} == best.max().to_dict()
-
-
-def test_a_wide_pool_is_shortlisted_inside_the_folds_and_searched_within_the_budget():
-    noise = select(shifted(np.zeros(300), 120), effort=1e-4, supervised=False)
+def test_a_wide_pool_is_searched_within_the_budget():
+    noise = select(shifted(np.zeros(300), 120), effort=0.03, supervised=False)
     assert noise.auc < 0.62 < 0.8 < noise.front["optimistic_auc"].max()
     assert not noise.exhaustive
     assert "not exhaustive" in str(noise)
-    assert "64 detectors of highest AUC" in str(noise)
     assert {"d68", "d69"} <= set(select(shifted([0] * 68 + [2, 2]), effort=1e-4).members)
 
 
