@@ -209,7 +209,7 @@ class Analysis:
     def contributions_by_procedure(self) -> pd.DataFrame:
         """Return each detector's contribution (rows) under every procedure (columns), without intervals."""
         names = self.contributions().index
-        values = self._under_all(effects.contributions)["contribution"]
+        values = self._all_contributions["contribution"]
         grid = self.bootstrap.average(values, intervals=False)["contribution"].unstack("procedure")
         return grid.reindex(index=names, columns=self.scores.columns)
 
@@ -217,7 +217,7 @@ class Analysis:
         """Return each detector's contribution, Shapley excess and added value under every procedure, with intervals."""
         alone = self._under_all(partial(effects.pool_without, metric=self.metric))
         frame = self.bootstrap.average(alone["alone"], intervals=False)[["alone", "datasets"]]
-        contributions = _well_drawn(self._under_all(effects.contributions), "contribution")["contribution"]
+        contributions = _well_drawn(self._all_contributions, "contribution")["contribution"]
         excess = self._under_all(partial(effects.shapley, metric=self.metric))["excess"]
         if len(contributions):
             frame = frame.join(self.bootstrap.estimate(contributions))
@@ -307,6 +307,10 @@ class Analysis:
 
     def _cells(self, effect: Effect, procedure: str | None, keys: list[str]) -> pd.DataFrame:
         return self._collected(effect, [self.procedure(procedure)], keys).droplevel("procedure")
+
+    @cached_property
+    def _all_contributions(self) -> pd.DataFrame:
+        return self._under_all(effects.contributions)
 
     def _under_all(self, effect: Effect) -> pd.DataFrame:
         return self._collected(effect, self.study.procedures, ["detector"])
