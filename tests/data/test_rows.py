@@ -64,6 +64,12 @@ def test_no_row_is_lost_unnoticed(tmp_path, monkeypatch, block_bytes, strays):
             assert list(found) == list(sizes), seed
 
 
+def test_a_stray_quote_in_a_single_column(tmp_path):
+    (tmp_path / "new.csv").write_text('site\nnorth\n"south\neast\nwest\n')
+    with pytest.raises(InputError, match="row 3: a quote"):
+        list(read_chunks(tmp_path / "new.csv", ["site"], ["site"]))
+
+
 def test_a_chunk_has_a_row_for_each_row_and_marks_bad_cells(tmp_path):
     (tmp_path / "new.csv").write_text("ID,flow,site\n007,1.5,North\n,,\n1.50,broken,\n9,-Infinity,south\n,,\n,,\n")
     (chunk,) = read_chunks(tmp_path / "new.csv", ["site", "flow"], ["site"], carry=["id", "when"])

@@ -244,7 +244,8 @@ def _refuse_swallowed_rows(path: Path, row: int, cells: list[str], separator: st
     """Refuse a row that a stray quote has run together with later ones: two of its lines would be rows alone."""
     lines = _LINE_END.split(separator.join(cells))
     rows = sum(line.count(separator) >= width - 1 for line in lines)
-    if rows > 1 and not all(_is_prose(cell, separator) for cell in cells if _LINE_END.search(cell)):
+    is_prose = width > 1 and all(_is_prose(cell, separator) for cell in cells if _LINE_END.search(cell))
+    if rows > 1 and not is_prose:
         raise InputError(
             f'{path}, row {row}: a quote (") opens a cell and is not closed in that row, so the rows after it '
             "would vanish into the cell. Remove the quote, or close it."
