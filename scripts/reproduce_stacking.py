@@ -92,7 +92,8 @@ def main(paths: tuple[Path, ...], repeats: int | None, format: str, jobs: int | 
     results = {}
     for name in filter(files.__contains__, PAPER):
         try:
-            evaluation = gpuens.evaluate_stack(files[name], repeats=repeats or SEEDS[name], jobs=jobs)
+            as_the_paper = {"group": "none", "time": "none"}  # it deals out single rows, equal or not
+            evaluation = gpuens.evaluate_stack(files[name], repeats=repeats or SEEDS[name], jobs=jobs, **as_the_paper)
         except gpuens.GpuensError as error:
             raise click.ClickException(str(error)) from None
         results[name] = beside_paper(name, evaluation.table())

@@ -20,3 +20,15 @@ backend = click.option(
     "--backend", type=click.Choice(["auto", "cuda", "cpu"]), default="auto", help="Where to compute."
 )
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Use an existing Dask cluster.")
+group = click.option(
+    "--group",
+    metavar="COLUMN",
+    show_default="an id that repeats, and equal rows",
+    help="Rows with one value of it are tested together. 'none' switches this off.",
+)
+time = click.option(
+    "--time",
+    metavar="COLUMN",
+    show_default="a date, or the file's order if neighbours are alike",
+    help="Rows are tested in contiguous blocks of it. 'none' switches this off.",
+)

@@ -18,7 +18,7 @@ from gpuens.procedures.normalisers import Affine, fit_zscore
 
 _KNOTS = 256
 _CENTRES = 256
-_ROWS_PER_CENTRE = 4  # a centre is their mean, so that a saved head holds no labelled row
+_ROWS_PER_CENTRE = 2  # a centre is their mean, so that a saved head holds no labelled row
 _WHITENING_FLOOR = 0.05
 _LINEAR_VARIANCE = 0.5
 _RIDGE = 0.5

@@ -1,13 +1,14 @@
 """A deployed ensemble, and its model file: frozen arrays and constants, from which nothing has to be fitted again."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpuens.combining import procedure, supervised_head  # noqa: F401  (a file names their classes)
 from gpuens.combining.combiner import Combiner
+from gpuens.combining.guard import Guard
 from gpuens.data.matrix import Scores
 from gpuens.data.preparation import Preparation
 from gpuens.detectors.members import Member, Members, StoredMember
@@ -16,6 +17,7 @@ from gpuens.model_file import ModelFile, damage_in
 from gpuens.notices import log, option
 from gpuens.predictor import Predictor, Source, Verdict
 from gpuens.storable import pack, storable, unpack
+from gpuens.supervised.classifiers import CLASSIFIERS, Classifiers
 from gpuens.version import __version__
 
 if TYPE_CHECKING:
@@ -42,18 +44,28 @@ class StoredModel:
     combiner: Combiner
     calibration: Calibration
     members: tuple[StoredMember, ...]
+    classifiers: Classifiers | None
+    guard: Guard
 
 
 @dataclass(frozen=True, eq=False)
 class Model(Predictor):
     """Preparation, then the members, then the combiner.
 
-    Without `members`, the columns of the data are the members' scores.
+    Attributes
+    ----------
+    members : Members or None
+        The detectors, for the combiner or for the classifiers. Without them, the columns of the data are scores.
+    classifiers : Classifiers or None
+        If the combiner has any among its members.
+    guard : Guard
     """
 
     combiner: Combiner
     calibration: Calibration
     members: Members | None = None
+    classifiers: Classifiers | None = None
+    guard: Guard = field(default_factory=Guard.none)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -86,20 +98,38 @@ class Model(Predictor):
         return self.combiner.of_members(values, self.threshold)
 
     def _judge(self, rows: np.ndarray) -> Verdict:
-        values = self.members.scores(self.source.constants.without(rows)) if self.members else rows
-        alarms = {}
+        scores, names = self._all_scores(rows)
+        values = scores if names == self.names else scores[:, list(map(names.index, self.names))]
+        combined, alarms = self.combine(values), {}
         if (odd := ~np.isfinite(values) | (values > self.combiner.far)).any():
             self.combiner.warn_of_gaps(values)
             for name, column, flagged in zip(self.names, values.T, odd.T, strict=True):
                 alarms[f"no score from {name}"] = ~np.isfinite(column)
                 alarms[f"extreme for {name}"] = flagged & np.isfinite(column)
-        return Verdict(self.combine(values), values, alarms)
+        if self.guard.names:
+            guarded = scores[:, list(map(names.index, self.guard.names))]
+            for name, extreme in zip(self.guard.names, self.guard.extreme(guarded).T, strict=True):
+                alarms[f"extreme for {name}"] = extreme & (combined <= self.threshold)
+            combined = self.guard.lift(combined, guarded, self.threshold)
+        return Verdict(combined, values, alarms)
+
+    def _all_scores(self, rows: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+        """Return the scores of every detector and classifier, and their names."""
+        if not self.members:
+            return rows, self.names
+        rows = self.source.constants.without(rows)
+        scores, names = self.members.scores(rows), self.members.names
+        if not self.classifiers:
+            return scores, names
+        inputs = scores[:, list(map(names.index, self.classifiers.inputs.detectors))]
+        return np.hstack([scores, self.classifiers.probabilities(rows, inputs)]), (*names, *CLASSIFIERS)
 
     def recipe(self) -> dict[str, Any]:
         """Return how the members' scores are combined, ready for JSON."""
         negated = np.array(self.names)[self.signs < 0].tolist()
         head = {"format_version": RECIPE_FORMAT_VERSION, "gpuens": __version__, "procedure": self.combiner.procedure}
         facts = {"members": list(self.names), "negated": negated, "threshold": self.threshold, "alarm": self.alarm}
+        facts["guard"] = dict(zip(self.guard.names, self.guard.limits.tolist(), strict=True))
         return head | facts | self.combiner.recipe()
 
     def save_recipe(self, path: PathLike, overwrite: bool = False) -> None:
@@ -114,7 +144,12 @@ class Model(Predictor):
         """
         members = tuple(member.stored(with_rows) for member in self.members.members) if self.members else ()
         arrays: dict[str, np.ndarray] = {}
-        settings = pack(StoredModel(self.source, self.threshold, self.combiner, self.calibration, members), arrays)
+        settings = pack(
+            StoredModel(
+                self.source, self.threshold, self.combiner, self.calibration, members, self.classifiers, self.guard
+            ),
+            arrays,
+        )
         ModelFile(KIND, self.preparation, settings, arrays).save(path, overwrite)
         if holders := [f"{name} ({count:,})" for name, count in self.stored_rows.items()]:
             log.warning(
@@ -128,7 +163,16 @@ class Model(Predictor):
         with damage_in(path, KIND):
             stored = unpack(file.settings, file.arrays)
             members = Members(tuple(map(Member.restored, stored.members))) if stored.members else None
-            return cls(file.preparation, stored.source, stored.threshold, stored.combiner, stored.calibration, members)
+            return cls(
+                file.preparation,
+                stored.source,
+                stored.threshold,
+                stored.combiner,
+                stored.calibration,
+                members,
+                stored.classifiers,
+                stored.guard,
+            )
 
 
 def score_columns(names: tuple[str, ...], known: Scores) -> Preparation:

@@ -11,6 +11,8 @@ from sklearn.metrics import average_precision_score, precision_recall_fscore_sup
 from threadpoolctl import threadpool_limits
 
 from gpuens.cores import core_count
+from gpuens.data.dependence import column_named, find_dependence
+from gpuens.data.folds import divided, make_folds
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.table import read_table
 from gpuens.errors import InputError
@@ -18,7 +20,7 @@ from gpuens.notices import log, progress
 from gpuens.supervised.learners import BASE_LEARNERS
 from gpuens.supervised.logistic import Logistic
 from gpuens.supervised.model import THRESHOLD, StackModel, require_rows
-from gpuens.supervised.stacking import FOLDS, stratified_folds
+from gpuens.supervised.stacking import FOLDS
 
 SINGLE_LEARNERS = (*BASE_LEARNERS, "logistic")
 LEARNERS = (*SINGLE_LEARNERS, "stack")
@@ -43,6 +45,8 @@ class StackEvaluation:
         For the `LEARNERS`: rotation_forest, random_forest, bagging, adaboost, logistic and stack.
     seconds : ndarray of shape (4,)
         Mean CPU seconds of one fit of each base learner.
+    notes : tuple of str
+        Which rows stayed together in the folds, and what the reader said about the table.
     """
 
     name: str
@@ -51,6 +55,7 @@ class StackEvaluation:
     seeds: range
     probabilities: np.ndarray
     seconds: np.ndarray
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def per_seed(self) -> pd.DataFrame:
@@ -83,7 +88,9 @@ class StackEvaluation:
     def score_matrix(self) -> ScoreMatrix:
         """Return the four base learners' out-of-fold probabilities under the first seed, ready for a sweep."""
         scores = self.probabilities[0, :, : len(BASE_LEARNERS)]
-        return ScoreMatrix(scores, self.labels, names=BASE_LEARNERS, seconds=self.seconds, name=self.name)
+        return ScoreMatrix(
+            scores, self.labels, names=BASE_LEARNERS, seconds=self.seconds, name=self.name, notes=self.notes
+        )
 
 
 def evaluate_stack(
@@ -92,6 +99,8 @@ def evaluate_stack(
     *,
     folds: int = FOLDS,
     repeats: int = 1,
+    group: str | None = None,
+    time: str | None = None,
     seed: int = 0,
     jobs: int | None = None,
 ) -> StackEvaluation:
@@ -105,10 +114,13 @@ def evaluate_stack(
         Stratified outer folds. There may be fewer outliers than folds.
     repeats : int
         Run with the seeds ``seed``, ``seed + 1``, ...; each draws its own folds and learners.
+    group, time : str, optional
+        The column whose equal values keep rows in one fold, and the one that orders them in time. By default they
+        are found. ``"none"`` switches a rule off.
     jobs : int, optional
         CPU cores; by default all. The result does not depend on it.
     """
-    table, jobs = read_table(data, y), core_count(jobs)
+    table, jobs = read_table(data, y, group=column_named(group), time=column_named(time)), core_count(jobs)
     require_rows(table, _FEWEST_ROWS, "Cross-validating the stack")
     if repeats < 1 or folds < 2:
         raise InputError(f"It takes at least 2 folds and 1 repeat, not {folds} and {repeats}.")
@@ -116,19 +128,21 @@ def evaluate_stack(
     if (outliers := int(table.labels.sum())) < folds:
         log.warning(f"{table.name} has only {outliers} outliers for {folds} folds; measures are pooled over all folds.")
 
+    dependence, honest = find_dependence(table, group, time), True
     probabilities, seconds = np.empty((repeats, len(table), len(LEARNERS))), []
     with progress(f"Cross-validating {table.name}", repeats * folds) as advance, threadpool_limits(1, "blas"):
         for out, rng in zip(probabilities, map(np.random.default_rng, seeds), strict=True):
-            assigned = stratified_folds(table.labels, folds, rng)
-            for fold in range(folds):
-                held = assigned == fold
-                train, test = table.take(~held), table.take(held).features
-                model = StackModel.fit_table(train, rng, jobs, advance)
+            made = make_folds(table.labels, folds, rng, dependence)
+            honest, count = honest and made.honest, len(made.numbers)
+            for training, held in made.pairs():
+                train, test = table.take(training), table.take(held).features
+                model = StackModel.fit_table(train, dependence.take(training), rng, jobs, advance)
                 prepare = model.preparation.transform
                 logistic = Logistic.fit(prepare(train.features), train.labels, _WEKA_RIDGE).probabilities(prepare(test))
                 out[held] = model.probabilities(test).assign(logistic=logistic[:, 1])[list(LEARNERS)]
                 seconds.append(model.stack.seconds)
-    return StackEvaluation(table.name, table.labels, folds, seeds, probabilities, np.mean(seconds, axis=0))
+    notes = (dependence.rule if honest else divided(dependence), *table.notes)
+    return StackEvaluation(table.name, table.labels, count, seeds, probabilities, np.mean(seconds, axis=0), notes)
 
 
 def measure(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:

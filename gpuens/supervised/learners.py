@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from gpuens.data.folds import deal
 from gpuens.supervised.forest import Forest, leaves
 from gpuens.supervised.growing import Ranked, Tree, grow, rank
 from gpuens.supervised.pruning import prune_by_held_out, prune_pessimistically
@@ -94,13 +95,6 @@ def adaboost(data: Training, rows: np.ndarray, n_stumps: int = 10) -> Forest:
         stumps.append(stump)
         says.append(np.log(boost))
     return Forest.of(stumps, axes, says)
-
-
-def deal(y: np.ndarray, n_folds: int) -> np.ndarray:
-    """Deal rows to folds like cards, class after class, and return each row's fold. A class may be of any size."""
-    folds = np.empty(len(y), np.int64)
-    folds[np.argsort(y.astype(np.min_scalar_type(y.max())), kind="stable")] = np.arange(len(y)) % n_folds
-    return folds
 
 
 def _bootstrap(rows: np.ndarray, rng: Generator) -> np.ndarray:

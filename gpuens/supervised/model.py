@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from gpuens.cores import core_count
 from gpuens.data.chunks import read_chunks
 from gpuens.data.constants import Constants
+from gpuens.data.dependence import Dependence, column_named, find_dependence
 from gpuens.data.preparation import Preparation
 from gpuens.data.table import Table, read_table
 from gpuens.errors import InputError
@@ -35,22 +36,39 @@ class StackModel(Predictor):
     stack: Stack
 
     @classmethod
-    def fit(cls, data: Any, y: ArrayLike | None = None, *, seed: int = 0, jobs: int | None = None) -> "StackModel":
-        """Fit on all the rows of anything that `gpuens.read_table` takes, on `jobs` cores (by default all)."""
-        table = read_table(data, y)
+    def fit(
+        cls,
+        data: Any,
+        y: ArrayLike | None = None,
+        *,
+        group: str | None = None,
+        time: str | None = None,
+        seed: int = 0,
+        jobs: int | None = None,
+    ) -> "StackModel":
+        """Fit on all the rows of anything that `gpuens.read_table` takes. The options are those of `evaluate_stack`."""
+        table = read_table(data, y, group=column_named(group), time=column_named(time))
         require_rows(table, 2, "Fitting the stack")
         with progress("Fitting on all rows", 1) as advance:
-            return cls.fit_table(table, np.random.default_rng(seed), core_count(jobs), advance)
+            return cls.fit_table(
+                table, find_dependence(table, group, time), np.random.default_rng(seed), core_count(jobs), advance
+            )
 
     @classmethod
     def fit_table(
-        cls, table: Table, rng: np.random.Generator, jobs: int, advance: Callable[[float], object]
+        cls,
+        table: Table,
+        dependence: Dependence,
+        rng: np.random.Generator,
+        jobs: int,
+        advance: Callable[[float], object],
     ) -> "StackModel":
         """Learn both the preparation and the stack from `table` alone; the other arguments are `fit_stack`'s."""
         preparation = Preparation.fit(table.features, scale=False, layouts=table.layouts)
         X = preparation.transform(table.features)
         source = Source.of(table, Constants.of(preparation, X))
-        return cls(preparation, source, THRESHOLD, fit_stack(X, table.labels, rng, jobs=jobs, advance=advance))
+        stack = fit_stack(X, table.labels, rng, jobs=jobs, dependence=dependence, advance=advance)
+        return cls(preparation, source, THRESHOLD, stack)
 
     @property
     def names(self) -> tuple[str, ...]:

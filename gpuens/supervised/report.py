@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from gpuens.notices import log
 from gpuens.supervised.evaluation import BASELINE, StackEvaluation
 from gpuens.tabulate import render
 
@@ -36,6 +37,9 @@ _LEGEND = (
 def report(evaluation: StackEvaluation, format: str = "text") -> str:
     """Return `StackEvaluation.table` as CSV or JSON, or with short headings as LaTeX or explained text."""
     table, seeds = evaluation.table(), evaluation.seeds
+    if format != "text":
+        for note in evaluation.notes:
+            log.info(note)
     if format in ("csv", "json"):
         return render(table, format)
     tables = [_titled(table, "", format)]
@@ -49,7 +53,9 @@ def report(evaluation: StackEvaluation, format: str = "text") -> str:
         f"{evaluation.folds} stratified folds, "
         + (f"seed {seeds[0]}" if len(seeds) == 1 else f"mean over seeds {seeds[0]} to {seeds[-1]}")
     )
-    return "\n\n".join([heading, *tables, _LEGEND, _verdict(table, evaluation.best_single)])
+    return "\n\n".join(
+        [heading, *tables, _LEGEND, _verdict(table, evaluation.best_single), "\n".join(evaluation.notes)]
+    )
 
 
 def _titled(table: pd.DataFrame, suffix: str, format: str) -> str:

@@ -10,9 +10,11 @@ import numpy as np
 from numpy.random import Generator
 from threadpoolctl import ThreadpoolController
 
+from gpuens.data.dependence import Dependence
+from gpuens.data.folds import make_folds
 from gpuens.supervised.forest import Forest
 from gpuens.supervised.growing import rank
-from gpuens.supervised.learners import BASE_LEARNERS, Training, deal
+from gpuens.supervised.learners import BASE_LEARNERS, Training
 from gpuens.supervised.logistic import Logistic
 
 FOLDS = 10
@@ -47,6 +49,7 @@ def fit_stack(
     n_folds: int = FOLDS,
     ridge: float = RIDGE,
     jobs: int = 1,
+    dependence: Dependence | None = None,
     advance: Callable[[float], object] = lambda share: None,
 ) -> Stack:
     """Fit each base learner once per stratified fold, for the meta-learner, and once on all rows.
@@ -58,19 +61,21 @@ def fit_stack(
     X : C-contiguous float64 ndarray of shape (n_rows, n_features)
     y : ndarray of shape (n_rows,)
         Classes 0, 1, ...; at least two, and each must occur.
+    dependence : Dependence, optional
+        Which rows stay together in the folds.
     advance : callable
         Told each share of the work that is done; the shares add up to 1.
     """
     data = Training(X, rank(X.T), y.astype(np.uint32), int(y.max()) + 1)
-    folds = stratified_folds(y, n_folds, rng)
-    refit = int(folds.max()) + 1  # a fold without rows, so its training set is everything
-    tasks = list(product(BASE_LEARNERS, range(refit + 1)))
+    folds = make_folds(y, n_folds, rng, dependence)
+    refit = max(folds.numbers) + 1  # a fold without rows, so its training set is everything
+    tasks = list(product(BASE_LEARNERS, [*folds.numbers, refit]))
     out_of_fold = {name: np.empty((len(X), data.n_classes)) for name in BASE_LEARNERS}
 
     def run(task: tuple[str, int], rng: Generator) -> tuple[Forest, float] | None:
         name, fold = task
-        held, started = np.flatnonzero(folds == fold), time.thread_time()
-        forest = BASE_LEARNERS[name](data, np.flatnonzero(folds != fold), rng)
+        held, started = folds.held(fold), time.thread_time()
+        forest = BASE_LEARNERS[name](data, folds.training(fold), rng)
         if fold == refit:
             return forest, time.thread_time() - started
         out_of_fold[name][held] = forest.probabilities(X, held)
@@ -84,12 +89,6 @@ def fit_stack(
                 forests[name] = refitted[0]
                 seconds.append(refitted[1])
     return Stack(forests, np.array(seconds), Logistic.fit(_meta_features(out_of_fold.values()), y, ridge))
-
-
-def stratified_folds(y: np.ndarray, n_folds: int, rng: Generator) -> np.ndarray:
-    """Return each row's random fold. Unlike scikit-learn's splitter, it takes classes with fewer rows than folds."""
-    order = rng.permutation(len(y))
-    return deal(y[order], n_folds)[np.argsort(order)]
 
 
 def _meta_features(base: Iterable[np.ndarray]) -> np.ndarray:

@@ -62,7 +62,7 @@ def test_from_a_labelled_file_to_predictions():
     frame[300:][["flow", "noise", "heat"]].to_csv("today.csv", index=False)
     pool = "-d gmm,ecod,sod,lmdd,sos --include ecod -j 1"
     result = run(f"select pumps.csv --label state --anomaly-label worn {pool} -o model")
-    assert "left out lmdd: a row's score depends on the other rows" in result.stderr
+    assert "Left out lmdd: a row's score depends on the other rows" in result.stderr
     assert "do not repeat" not in result.stderr
     predicted = table("predict model today.csv")
     assert roc_auc_score(worn[300:], predicted["score"]) > 0.9
@@ -72,19 +72,22 @@ def test_from_a_labelled_file_to_predictions():
 
 
 def test_too_few_anomalies_are_refused_before_any_detector_runs():
-    pd.DataFrame({"heat": np.sin(np.arange(100)), "label": np.arange(100) < 4}).to_csv("few.csv", index=False)
+    pd.DataFrame({"heat": np.sin(np.arange(100)), "label": np.arange(100) % 50 == 7}).to_csv("few.csv", index=False)
     result = run("select few.csv -o model")
     assert result.exit_code == 2
-    assert "4 anomalies" in result.stderr
+    assert "2 anomalies" in result.stderr
     assert not Path("cache").exists()
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("-o scores.npz", "already exists"),
-        ("-o scores.npz --overwrite", "different files"),
-        ("-o a --recipe a", "different files"),
+        ("-o scores.npz", "would replace"),
+        ("--report page.csv", "Name it page.html"),
+        ("--group site", "these scores have no others"),
+        ("-d kpca -o model", "--with-rows"),
+        ("-o scores.npz --overwrite", "would replace"),
+        ("-o a --recipe a", "would replace"),
         ("--max-seconds 3", "does not give every detector's seconds"),
         ("-p maen:zscore", "Did you mean"),
     ],
@@ -93,3 +96,20 @@ def test_bad_options(options, message):
     result = run(f"select scores.npz {options}")
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+def test_the_model_is_saved_before_anything_is_printed(monkeypatch):
+    def closed(text):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("click.echo", closed)
+    run("select scores.npz -o model --plain")
+    assert gpuens.load_model("model").names
+
+
+def test_the_page_has_both_figures_and_keeps_names_as_text():
+    gpuens.save_scores(gpuens.ScoreMatrix(MATRIX.scores[:, :2], MATRIX.labels, names=["<b>$a$", "b&c"]), "odd.npz")
+    assert run("select odd.npz --report page.html").exit_code == 0
+    page = Path("page.html").read_text()
+    assert page.count("<img") == 2 and "alerts per 1,000 rows" in page and "random forest" in page
+    assert "&lt;b&gt;$a$" in page and "<b>" not in page

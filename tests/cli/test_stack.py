@@ -27,7 +27,8 @@ def stack(*options):
 
 
 def test_text_shows_every_learner_the_baseline_and_the_spread():
-    heading, means, spreads, _, verdict = stack("--repeats", "2", "--seed", "3").stdout.split("\n\n")
+    heading, means, spreads, _, verdict, notes = stack("--repeats", "2", "--seed", "3").stdout.split("\n\n")
+    assert notes.startswith("Rows are taken as independent.")
     assert heading == "pumps: 80 rows, 16 outliers, 2 stratified folds, mean over seeds 3 to 4"
     names = ["Rotation Forest", "Random Forest", "Bagging", "AdaBoost", "Logistic", "Stack", "Always normal"]
     assert [line.split("  ")[0] for line in means.splitlines()[2:]] == names
@@ -62,9 +63,9 @@ def test_the_model_and_the_score_matrix_are_saved():
     [
         (["--save", "old.model"], "already exists"),
         (["--save", "nowhere/new.model"], "does not exist"),
-        (["--save-scores", "scores.csv"], "must end in .npz"),
-        (["--save", "a.npz", "--save-scores", "a.npz"], "different files"),
-        (["--save", "pumps.csv", "--overwrite"], "different files"),
+        (["--save-scores", "scores.csv"], "Name it scores.npz"),
+        (["--save", "a.npz", "--save-scores", "a.npz"], "would replace"),
+        (["--save", "pumps.csv", "--overwrite"], "would replace"),
     ],
 )
 def test_bad_outputs_are_refused_before_any_work(options, message):

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from gpuens import InputError, evaluate_stack
+from gpuens import InputError, evaluate_stack, read_table
+from gpuens.data.folds import make_folds
 from gpuens.supervised.evaluation import LEARNERS, SINGLE_LEARNERS
-from gpuens.supervised.stacking import stratified_folds
 
 
 def outlying(n, outliers):
@@ -65,7 +65,7 @@ def test_shuffled_labels_give_an_auc_of_about_a_half():
 def test_nothing_is_fitted_on_a_test_fold():
     """Changing most of a fold, which would move the median that fills gaps, leaves the fold's other rows alone."""
     x = np.where(np.random.default_rng(2).random(X.shape) < 0.2, np.nan, X)
-    fold = np.flatnonzero(stratified_folds(Y, 2, np.random.default_rng(0)) == 0)
+    fold = make_folds(Y, 2, np.random.default_rng(0)).held(0)
     changed = x.copy()
     changed[fold[20:]] += 1000
     before, after = (evaluate_stack(values, Y, folds=2, jobs=1).probabilities[0] for values in (x, changed))
@@ -75,7 +75,7 @@ def test_nothing_is_fitted_on_a_test_fold():
 
 def test_fewer_outliers_than_folds_and_a_text_column(caplog):
     frame = pd.DataFrame({"size": X[:60, 0], "state": ["worn"] * 4 + ["new", "used"] * 28, "label": [1] * 4 + [0] * 56})
-    assert evaluate_stack(frame, folds=5, jobs=1).table().loc["stack", "outlier_f"] == 1
+    assert evaluate_stack(read_table(frame, keep="state"), folds=5, jobs=1).table().loc["stack", "outlier_f"] == 1
     assert "only 4 outliers for 5 folds" in caplog.text
 
 
@@ -84,3 +84,12 @@ def test_too_few_outliers_and_bad_options_are_refused():
         evaluate_stack(*outlying(40, 2))
     with pytest.raises(InputError, match="at least 2 folds"):
         evaluate_stack(X, Y, folds=1)
+
+
+def test_copies_of_a_row_do_not_test_each_other():
+    random = np.random.default_rng(0)
+    order = random.permutation(np.arange(60).repeat(4))
+    x, y = random.normal(size=(60, 3))[order], (np.arange(60) % 3 == 0)[order]
+    honest, by_row = (evaluate_stack(x, y, folds=3, group=group, jobs=1) for group in (None, "none"))
+    assert honest.table().loc["stack", "auc"] < 0.7 < 0.9 < by_row.table().loc["stack", "auc"]
+    assert honest.notes == ("Equal rows stay together (180 rows repeat another).",)

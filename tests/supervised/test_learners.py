@@ -8,11 +8,11 @@ from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier, RandomForest
 from sklearn.preprocessing import scale
 from sklearn.tree import DecisionTreeClassifier
 
+from gpuens.data.folds import make_folds
 from gpuens.supervised.growing import rank
 from gpuens.supervised.learners import BASE_LEARNERS, Training, adaboost
 from gpuens.supervised.logistic import Logistic
 from gpuens.supervised.rotation import random_rotation
-from gpuens.supervised.stacking import stratified_folds
 
 X, Y = load_breast_cancer(return_X_y=True)
 TRAIN, TEST = np.arange(0, len(Y), 2), np.arange(1, len(Y), 2)
@@ -92,7 +92,7 @@ def test_logistic_minimises_wekas_objective(ridge):
 
 def test_folds_are_stratified_even_with_fewer_outliers_than_folds():
     y = np.arange(214) < 9
-    folds = stratified_folds(y.astype(np.uint8), 10, np.random.default_rng(0))
+    folds = make_folds(y.astype(np.uint8), 10, np.random.default_rng(0)).assigned
     assert sorted(np.bincount(folds[y], minlength=10)) == [0] + [1] * 9
     assert set(np.bincount(folds)) == {21, 22}
-    assert (folds != stratified_folds(y.astype(np.uint8), 10, np.random.default_rng(1))).any()
+    assert (folds != make_folds(y.astype(np.uint8), 10, np.random.default_rng(1)).assigned).any()

@@ -26,6 +26,8 @@ _PATH = click.Path(path_type=Path)
     type=_PATH,
     help="Save the base learners' out-of-fold probabilities for `gpuens sweep`.",
 )
+@options.group
+@options.time
 @table_options
 @options.seed
 @options.jobs
@@ -38,6 +40,8 @@ def stack(
     format: str,
     save: Path | None,
     save_scores: Path | None,
+    group: str | None,
+    time: str | None,
     seed: int,
     jobs: int | None,
     overwrite: bool,
@@ -48,21 +52,25 @@ def stack(
     The stack is logistic regression on the out-of-fold probabilities of Rotation Forest, Random Forest, Bagging and
     AdaBoost.
     """
-    outputs = [check_output(path, overwrite).resolve() for path in (save, save_scores) if path]
-    if len({data.resolve(), *outputs}) <= len(outputs):
-        raise click.UsageError("DATA, --save and --save-scores must be different files.")
-    if save_scores and save_scores.suffix.lower() != ".npz":
-        raise click.BadParameter("the name must end in .npz.", param_hint="--save-scores")
+    if save:
+        check_output(save, overwrite, [data, save_scores], ".model")
+    if save_scores:
+        check_output(save_scores, overwrite, [data], ".npz")
+        if save_scores.suffix.lower() != ".npz":
+            raise click.BadParameter("the name must end in .npz.", param_hint="--save-scores")
 
     import gpuens
+    from gpuens.data.dependence import column_named
     from gpuens.supervised.report import report
 
-    table = gpuens.read_table(data, **reading)
-    evaluation = gpuens.evaluate_stack(table, folds=folds, repeats=repeats, seed=seed, jobs=jobs)
-    click.echo(report(evaluation, format))
+    table = gpuens.read_table(data, group=column_named(group), time=column_named(time), **reading)
+    evaluation = gpuens.evaluate_stack(
+        table, folds=folds, repeats=repeats, group=group, time=time, seed=seed, jobs=jobs
+    )
     if save:
-        gpuens.StackModel.fit(table, seed=seed, jobs=jobs).save(save, overwrite)
+        gpuens.StackModel.fit(table, group=group, time=time, seed=seed, jobs=jobs).save(save, overwrite)
         log.info(f"Saved the stack to {save}.")
     if save_scores:
         gpuens.save_scores(evaluation.score_matrix(), save_scores, overwrite)
         log.info(f"Saved the out-of-fold probabilities to {save_scores}.")
+    click.echo(report(evaluation, format))  # last, so that a closed pipe loses nothing

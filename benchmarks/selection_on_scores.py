@@ -4,9 +4,7 @@ Each matrix of at least 60 rows is cut to its first 1,200 and split by Stratifie
 random_state=0). A choice is made on three folds and scored on the fourth. The table gives the mean AUC over folds and
 matrices, also for every third matrix, on which the method's constants were set, and for the others.
 
-With --shuffles, it instead runs the whole of `select` on shuffled labels, where the truth is 0.5.
-
-    python benchmarks/selection.py scores/
+    python benchmarks/selection_on_scores.py scores/
 """
 
 import time
@@ -23,25 +21,32 @@ from sklearn.model_selection import StratifiedKFold
 import gpuens
 from gpuens.cli import options
 from gpuens.combining.combiner import SUPERVISED
+from gpuens.data.folds import make_folds
 from gpuens.data.scores import score_files
 from gpuens.engine.engine import Engine
-from gpuens.selection.choice import CHOSEN, Choice, Rules
+from gpuens.procedures.registry import resolve
+from gpuens.selection.choice import CHOSEN, DEFAULT_PROCEDURES, Choice, Rules
 from gpuens.selection.limits import Limits
+from gpuens.selection.search import WORK
 from gpuens.tabulate import render
 
 FEWEST_ROWS, MOST_ROWS = 60, 1200
+_AS_HERE = {"metric": "auc", "group": "none", "time": "none"}
 
 
 def measure(matrix: gpuens.ScoreMatrix, engine: Engine, verify: bool) -> Iterator[dict]:
     """Yield each fold's results. `Choice` is `select` without its own estimate, which repeats the choice five times."""
     asinh = np.arcsinh((matrix.scores - matrix.reference.mean(axis=0)) / matrix.reference.std(axis=0))
     for train, test in StratifiedKFold(4, shuffle=True, random_state=0).split(matrix.scores, matrix.labels):
-        known, new = matrix.take(train), pd.DataFrame(matrix.scores[test], columns=matrix.names)
-        choice = Choice(known, Rules(engine, Limits.of(known)))
+        known, new = matrix.take(train), matrix.scores[test]
+        rules = Rules(engine, Limits.of(known), resolve(DEFAULT_PROCEDURES), WORK, heads=True)
+        choice = Choice(known, make_folds(known.labels, 5, np.random.default_rng(0)), rules)
         for role, candidate in choice.roles.items():
-            scores = choice.frozen(candidate).combine(new)
+            scores = choice.ready(candidate).judge(new, matrix.names)
             if verify and role == CHOSEN:
-                np.testing.assert_array_equal(scores, gpuens.select(known, backend=engine.name).combine(new))
+                np.testing.assert_array_equal(
+                    scores, gpuens.select(known, backend=engine.name, **_AS_HERE).combine(new)
+                )
                 verify = False
             facts = {"members": len(candidate.members), "supervised": float(candidate.procedure == SUPERVISED)}
             yield {"choice": role, "AUC": roc_auc_score(matrix.labels[test], scores)} | facts
@@ -50,27 +55,11 @@ def measure(matrix: gpuens.ScoreMatrix, engine: Engine, verify: bool) -> Iterato
         yield {"choice": "logistic regression", "AUC": auc, "members": len(matrix.names), "supervised": 1.0}
 
 
-def on_shuffled_labels(matrix: gpuens.ScoreMatrix, shuffles: int, backend: str, jobs: int | None) -> pd.Series:
-    rows = []
-    for seed in range(shuffles):
-        labels = np.random.default_rng(seed).permutation(matrix.labels)
-        shuffled = gpuens.ScoreMatrix(matrix.scores, labels, matrix.reference, seconds=matrix.seconds)
-        found = gpuens.select(shuffled, seed=seed, backend=backend, jobs=jobs)
-        covered = found.interval[0] <= 0.5 <= found.interval[1]
-        rows.append([found.auc, found.front["optimistic_auc"].max(), covered, found.beats_single])
-    return pd.Series(np.mean(rows, axis=0), ["estimate", "optimistic", "interval holds 0.5", "claims a gain"])
-
-
 @click.command(help=__doc__)
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--shuffles", type=click.IntRange(1), help="How often to shuffle each matrix's labels.")
 @options.backend
 @options.jobs
-def main(paths: tuple[Path, ...], shuffles: int | None, backend: str, jobs: int | None) -> None:
-    if shuffles:
-        found = {p.stem: on_shuffled_labels(gpuens.load_scores(p), shuffles, backend, jobs) for p in score_files(paths)}
-        click.echo(render(pd.DataFrame(found).T.rename_axis("matrix")))
-        return
+def main(paths: tuple[Path, ...], backend: str, jobs: int | None) -> None:
     engine, rows, count = Engine(backend, jobs), [], 0
     for path in score_files(paths):
         if len((matrix := gpuens.load_scores(path)).labels) >= FEWEST_ROWS:
