@@ -43,6 +43,7 @@ _HOMES = {
     "register_detector": "detectors.catalogue",
     "load_model": "models.loading",
     "predict": "models.prediction",
+    "recommend": "selection.recommending",
     "select": "selection.selecting",
 }
 
