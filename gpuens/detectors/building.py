@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-from gpuens.detectors.specs import Detector, pyod_class
+from gpuens.detectors.specs import Detector, detector_class
 from gpuens.jit_cache import keep_on_disk
 
 
@@ -22,11 +22,12 @@ def build(detector: Detector, n_features: int, seed: int) -> Any:
             if isinstance(getattr(model, "random_state_", None), np.random.RandomState):  # LMDD's constructor made it
                 model.random_state_ = np.random.RandomState(seed)
         return model
-    kind = pyod_class(detector.kind)
+    kind = detector_class(detector.kind)
     # On a GPU, the neural detectors' scores would depend on the machine.
     ours = {"random_state": seed, "n_features": n_features, "device": "cpu", "verbose": 0}
     accepted = inspect.signature(kind).parameters
-    return kind(**{name: value for name, value in ours.items() if name in accepted} | copy.deepcopy(detector.params))
+    given = copy.deepcopy(detector.model_params)
+    return kind(**{name: value for name, value in ours.items() if name in accepted} | given)
 
 
 def seed_globals(seed: int) -> None:

@@ -96,6 +96,6 @@ def _identity(detector: Detector) -> object:
         return None
     try:
         json.dumps(detector.model.get_params(deep=False))  # fails if a parameter is code or another estimator
-        return hashlib.sha256(pickle.dumps(detector.model)).hexdigest()
+        return hashlib.sha256(pickle.dumps(detector.model)).hexdigest(), sorted(detector.params.items())
     except (TypeError, ValueError, AttributeError, pickle.PicklingError):
         return None

@@ -8,17 +8,20 @@ from typing import Any
 
 from gpuens.errors import InputError
 
+VIEWS = ("minmax", "robust", "whitened", "minmax-whitened", "robust-whitened")
+MOST_TRIMMED = 0.5
+
 _FEATURES_AT_FULL_SAMPLE = 100
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One of PyOD's detectors.
+    """One of PyOD's detectors, or of `detectors.own`.
 
     Attributes
     ----------
     module : str
-        Its module in ``pyod.models``.
+        Its module in ``pyod.models``; empty for one that gpuens adds.
     price : int
         Its rough cost, from 1 to 4. Unlike measured seconds, it is the same in every run.
     frozen : bool
@@ -100,7 +103,14 @@ _OTHERS = {
     "featurebagging": Entry("feature_bagging", 3, needs="combo"),
     "suod": Entry("suod", 3, needs="suod"),
 }
-CATALOGUE = _RECOMMENDED | _ALSO_STUDIED | _OTHERS
+ADDED = {name: Entry("", frozen=True, holds_rows=True, most_rows=40_000) for name in ("anne", "gp")}
+CATALOGUE = _RECOMMENDED | _ALSO_STUDIED | _OTHERS | ADDED
+
+#: What `recommend` answers in scripts/make_presets.py, for training rows without anomalies and with them.
+RECIPES = {
+    "clean": "anne:p=1:view=minmax+gp:view=minmax@mean:zscore",
+    "contaminated": "anne:p=1:view=minmax+anne:view=robust-whitened:trim=0.2@mean:zscore",
+}
 
 _STUDIED = _RECOMMENDED | _ALSO_STUDIED
 PRESETS = {
@@ -109,6 +119,7 @@ PRESETS = {
     "paper": tuple(_RECOMMENDED),
     "classical": tuple(name for name, entry in _STUDIED.items() if entry.frozen and not entry.needs),
     "quick": ("inne", "gmm", "ocsvm", "hbos", "lof", "knn", "iforest", "cblof", "pca", "kde", "loda", "ecod"),
+    **{name: tuple(recipe.partition("@")[0].split("+")) for name, recipe in RECIPES.items()},
 }
 
 registered: dict[str, Callable[..., Any]] = {}

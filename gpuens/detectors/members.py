@@ -41,6 +41,7 @@ class Description:
             params = {name: value.item() if isinstance(value, np.generic) else value for name, value in params.items()}
             if params.get("random_state", 0) is None:
                 del params["random_state"]
+            params |= detector.params
         with suppress(ValueError, SyntaxError):
             if detector.kind and ast.literal_eval(repr(params)) == params:
                 return cls(detector.name, detector.kind, repr(params))

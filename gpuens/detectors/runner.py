@@ -133,9 +133,10 @@ class Runner:
 def _chains(detectors: Sequence[Detector]) -> list[list[Detector]]:
     """Group the detectors into chains that each stay on one worker, the dearest first.
 
-    Those that search for neighbours form one chain. It starts with the longest search, which serves the others.
+    Those that search the same rows for neighbours form one chain. It starts with the longest search,
+    which serves the others.
     """
-    searching = [detector for detector in detectors if detector.entry.neighbours and detector.freezes]
+    searching = [d for d in detectors if d.entry.neighbours and d.freezes and not (d.view or d.trim)]
     names = {detector.name for detector in searching}
     chains = [[detector] for detector in detectors if detector.name not in names]
     if searching:

@@ -17,7 +17,7 @@ from typing import Any
 from gpuens.data.names import key, listing
 from gpuens.data.origin import AS_PUBLISHED, OWN, ROW_WISE
 from gpuens.detectors import catalogue
-from gpuens.detectors.catalogue import CATALOGUE, PRESETS, Entry
+from gpuens.detectors.catalogue import ADDED, CATALOGUE, MOST_TRIMMED, PRESETS, VIEWS, Entry
 from gpuens.errors import InputError
 from gpuens.user_code import in_users_code
 
@@ -25,6 +25,7 @@ NEEDS_TORCH = "it needs PyTorch: pip install '.[deep]' in the gpuens folder"
 
 _OUTSIDE_BRACKETS = r"(?![^\[({]*[\])}])"
 _UNKNOWN = Entry("", price=2)
+_WRAPPING = ("view", "trim")
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Detector:
     kind : str
         Its name in the catalogue, however it was given; empty for a user's own detector.
     params : dict
-        Plain values that replace PyOD's defaults.
+        Plain values that replace PyOD's defaults, and the ``view`` and ``trim`` that any detector may have.
     model : object or None
         Anything with ``fit`` and ``decision_function``. It is copied, never fitted itself.
     train_rows : int, "all" or None
@@ -59,11 +60,29 @@ class Detector:
         return CATALOGUE.get(self.kind, _UNKNOWN)
 
     @property
+    def view(self) -> str | None:
+        return self.params.get("view")
+
+    @property
+    def trim(self) -> float:
+        return self.params.get("trim", 0)
+
+    @property
+    def model_params(self) -> dict[str, Any]:
+        """The parameters that are meant for the detector itself."""
+        return {name: value for name, value in self.params.items() if name not in _WRAPPING}
+
+    @property
+    def leaves_own_row_out(self) -> bool:
+        """Whether it scores a training row by the other training rows, as it would a new row."""
+        return self.kind in ADDED or (self.freezes and self.entry.neighbours > 0)
+
+    @property
     def freezes(self) -> bool:
         """Whether its fit becomes plain arrays."""
         given = self.params if self.model is None else getattr(self.model, "__dict__", {})
         usual = all(given.get(name, allowed[0]) in allowed for name, allowed in self.entry.frozen_with.items())
-        return self.entry.frozen and usual and not self.as_published
+        return self.kind in ADDED or (self.entry.frozen and usual and not self.as_published)
 
     @property
     def holds_rows(self) -> bool:
@@ -98,7 +117,8 @@ def resolve_detectors(detectors: Any = "default") -> list[Detector]:
     ----------
     detectors : str, object, list of them, or dict from column name to one of them
         A string lists presets and PyOD detectors, separated by commas. ``knn:n_neighbors=5/10:method=mean`` sets
-        parameters, with slashes between the values of a grid, and ``-lmdd`` removes a detector named earlier.
+        parameters, with slashes between the values of a grid, and ``-lmdd`` removes a detector named earlier. Any
+        detector also takes ``view``, ``trim`` and ``train_rows``.
     """
     if isinstance(detectors, Mapping):
         return [replace(_only(name, item), name=str(name)) for name, item in detectors.items()]
@@ -126,9 +146,9 @@ def without_rows(detectors: list[Detector]) -> list[Detector]:
     return kept
 
 
-def pyod_class(kind: str) -> type:
-    """Import the PyOD detector called `kind`."""
-    module = import_module(f"pyod.models.{CATALOGUE[kind].module}")
+def detector_class(kind: str) -> type:
+    """Import the detector called `kind` in the catalogue."""
+    module = import_module("gpuens.detectors.own" if kind in ADDED else f"pyod.models.{CATALOGUE[kind].module}")
     return next(value for name, value in vars(module).items() if key(name) == kind and inspect.isclass(value))
 
 
@@ -160,7 +180,7 @@ def _parsed(word: str, must_run: bool) -> Iterator[Detector]:
     head, *settings = _cut(word, ":")
     kind = head.lower() if head.lower() in catalogue.registered else key(head)
     if kind in PRESETS and not settings:
-        yield from (Detector(name, name) for name in PRESETS[kind])
+        yield from (detector for name in PRESETS[kind] for detector in _parsed(name, must_run=False))
         return
     if kind not in (known := [*CATALOGUE, *catalogue.registered]):
         close = difflib.get_close_matches(kind, [*known, *PRESETS], 1)
@@ -176,30 +196,41 @@ def _parsed(word: str, must_run: bool) -> Iterator[Detector]:
             raise InputError(f"In {word!r}, each parameter needs one name=value, as in knn:n_neighbors=5/10/20.")
         grid[parameter] = _cut(values, "/")
     if must_run and kind in CATALOGUE:
-        _check_runs(kind, [parameter for parameter in grid if parameter != "train_rows"])
+        _check_runs(kind, [parameter for parameter in grid if parameter not in ("train_rows", *_WRAPPING)])
     for point in itertools.product(*grid.values()):
-        name = ":".join([kind, *(f"{parameter}={value}" for parameter, value in zip(grid, point, strict=True))])
-        yield _detector(name, kind, dict(zip(grid, map(_value, point), strict=True)))
+        texts = {parameter: text for parameter, text in zip(grid, point, strict=True) if not _is_off(parameter, text)}
+        name = ":".join([kind, *(f"{parameter}={text}" for parameter, text in texts.items())])
+        yield _detector(name, kind, {parameter: _value(text) for parameter, text in texts.items()})
+
+
+def _is_off(parameter: str, text: str) -> bool:
+    """Say whether a setting is ``view=none`` or ``trim=0``, which are no part of a name."""
+    return (parameter, text.lower()) == ("view", "none") or (parameter, _value(text)) == ("trim", 0)
 
 
 def _detector(name: str, kind: str, params: dict[str, Any]) -> Detector:
     rows = params.pop("train_rows", None)
     if rows not in (None, "all") and not (isinstance(rows, int) and rows > 1):
         raise InputError(f"In {name!r}, train_rows must be 'all' or a whole number above 1.")
+    if params.get("view", VIEWS[0]) not in VIEWS:
+        raise InputError(f"In {name!r}, view must be none or one of {', '.join(VIEWS)}.")
+    if not (isinstance(trim := params.get("trim", 0), int | float) and 0 <= trim <= MOST_TRIMMED):
+        raise InputError(f"In {name!r}, trim must be a share from 0 to {MOST_TRIMMED}.")
     if kind in CATALOGUE:
         return Detector(name, kind, params, train_rows=rows)
+    wrapping = {parameter: params.pop(parameter) for parameter in _WRAPPING if parameter in params}
     try:
         model = catalogue.registered[kind](**params)
     except Exception as error:
         raise InputError(f"The detector {name} could not be made: {in_users_code(error)}") from error
-    return replace(_wrapped(model), name=name, train_rows=rows)
+    return replace(_wrapped(model), name=name, params=wrapping, train_rows=rows)
 
 
 def _check_runs(kind: str, given: list[str]) -> None:
     if reason := Detector(kind, kind).unavailable:
         raise InputError(f"{kind} cannot run: {reason}.")
     if given:
-        parameters = inspect.signature(pyod_class(kind)).parameters
+        parameters = inspect.signature(detector_class(kind)).parameters
         known = [name for name, parameter in parameters.items() if parameter.kind != parameter.VAR_KEYWORD]
         if unknown := [name for name in given if name not in known]:
             raise InputError(f"{kind} has no parameter {unknown[0]!r}. It has {', '.join(known)}.")

@@ -13,6 +13,7 @@ from gpuens.data.split import Sample
 from gpuens.detectors.frozen.batch import Batch, Fitted, batches
 from gpuens.detectors.frozen.by_neighbours import ByNeighbours
 from gpuens.detectors.frozen.search import EuclideanSearch, LibrarySearch, Neighbours, Search
+from gpuens.detectors.frozen.wrappers import Wrapper
 from gpuens.detectors.unfrozen import Unfrozen
 
 _EUCLIDEAN = {"algorithm": "auto", "metric": "minkowski", "p": 2, "metric_params": None}
@@ -54,7 +55,10 @@ class Workbench:
 
     def scores(self, fitted: Fitted) -> tuple[np.ndarray, ...]:
         """Score each part of the sample."""
-        if isinstance(fitted, Unfrozen):  # each part whole, since it may let the rows of a call influence each other
+        core = fitted
+        while isinstance(core, Wrapper):
+            core = core.inner
+        if isinstance(core, Unfrozen):  # each part whole, since it may let the rows of a call influence each other
             whole = (Batch(rows, 0 if rows is self.sample.train else None) for rows in self.sample.scored)
             return tuple(map(fitted.scores, whole))
         if isinstance(fitted, ByNeighbours):

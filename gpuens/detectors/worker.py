@@ -21,9 +21,10 @@ import numpy as np
 import psutil
 
 from gpuens.detectors.building import build, cache_compiled_code, seed_globals
+from gpuens.detectors.catalogue import ADDED
 from gpuens.detectors.column import BATCH_DEPENDENT, Column, Job
+from gpuens.detectors.fitting import fit
 from gpuens.detectors.frozen.batch import Batch, Fitted
-from gpuens.detectors.unfrozen import Unfrozen
 from gpuens.detectors.workbench import Workbench, stopwatch
 from gpuens.errors import GpuensError
 from gpuens.user_code import in_users_code
@@ -71,8 +72,8 @@ def _run(job: Job, bench: Workbench, answer: Callable[[object], None]) -> Column
     try:
         seed_globals(job.seed)
         model = build(detector, train.shape[1], job.seed)
-        if detector.freezes:
-            from gpuens.detectors.freezing import freeze  # it imports much that a user's own detector can do without
+        if detector.freezes and detector.kind not in ADDED:
+            import gpuens.detectors.freezing  # noqa: F401  (before the clock starts)
         if len(sys.modules) > modules:
             _finish_loading()
     finally:
@@ -81,11 +82,7 @@ def _run(job: Job, bench: Workbench, answer: Callable[[object], None]) -> Column
     answer(psutil.Process().memory_info().rss)
     bench.saved_seconds = 0
     with stopwatch() as seconds:
-        if detector.freezes:
-            fitted = freeze(detector.kind, model, train, bench)
-        else:
-            model.fit(train.copy())  # a detector may write to its input
-            fitted = Unfrozen(model, len(train))
+        fitted = fit(detector, model, train, bench, job.seed)
         scores = bench.scores(fitted)
     cost = seconds() + bench.saved_seconds
     if job.as_member and not detector.freezes and not _is_steady(fitted, bench.sample.train[-_PROBED_ROWS:]):

@@ -15,7 +15,7 @@ from gpuens.combining.freezing import Frozen, freeze, freeze_head
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.split import Sample
 from gpuens.detectors.members import Description, Member, Members, refit
-from gpuens.detectors.specs import Detector, pyod_class
+from gpuens.detectors.specs import Detector, detector_class
 from gpuens.files import PathLike
 from gpuens.model_file import ModelFile, damage_in
 from gpuens.models.model import KIND, Calibration, Model
@@ -84,7 +84,7 @@ def _agree(found: ScoreMatrix, stored: ScoreMatrix) -> np.ndarray:
 def _as_released(detector: Detector, train: np.ndarray) -> Detector:
     if not detector.entry.neighbours:
         return replace(detector, as_published=not detector.entry.unsteady_in_pyod and detector.kind != "inne")
-    model = pyod_class(detector.kind)(**detector.params)
+    model = detector_class(detector.kind)(**detector.params)
     if getattr(model, "algorithm", "auto") == "auto":
         rows, features = train.shape
         if all(len(np.unique(values)) <= _MOST_LEVELS for values in train.T):

@@ -10,7 +10,7 @@ from pyod.models.lmdd import LMDD
 from gpuens import InputError
 from gpuens.detectors.building import build
 from gpuens.detectors.catalogue import CATALOGUE, PRESETS, register_detector
-from gpuens.detectors.specs import Detector, pyod_class, resolve_detectors
+from gpuens.detectors.specs import Detector, detector_class, resolve_detectors
 
 
 def names(detectors):
@@ -77,7 +77,7 @@ def test_the_seed_fills_only_an_open_random_state():
 @pytest.mark.parametrize("kind", [kind for kind in CATALOGUE if not Detector(kind, kind).unavailable])
 def test_every_detector_of_the_catalogue_can_be_built(kind):
     model = build(Detector(kind, kind), 3, 0)
-    assert isinstance(model, pyod_class(kind))
+    assert isinstance(model, detector_class(kind))
     assert CATALOGUE[kind].neighbours in (0, getattr(model, "n_neighbors", None))
 
 

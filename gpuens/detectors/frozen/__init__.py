@@ -5,4 +5,13 @@ bit in any batch. Scoring changes no global state.
 """
 
 # A model file names these classes, so all must be known before one is read.
-from gpuens.detectors.frozen import by_centres, by_histograms, by_kernels, by_neighbours, networks, trees  # noqa: F401
+from gpuens.detectors.frozen import (  # noqa: F401
+    by_centres,
+    by_histograms,
+    by_kernels,
+    by_neighbours,
+    by_samples,
+    networks,
+    trees,
+    wrappers,
+)

@@ -44,24 +44,50 @@ def squared_distances(points: np.ndarray, row: np.ndarray, out: np.ndarray) -> N
             out[j] = fma(a[j] - xa, a[j] - xa, out[j])
 
 
-def reduce_distances(rows: np.ndarray, blocks: np.ndarray, reduce: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """Apply `reduce` to the (rows, padded points) squared distances, a few rows at a time, and join the results."""
+@inline
+def _manhattan_distances(points: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
+    """As `squared_distances`, for the sum of the absolute differences."""
+    for j in range(len(out)):
+        out[j] = 0.0
+    whole = len(row) - len(row) % 4
+    for f in range(0, whole, 4):
+        a, b, c, d = points[f], points[f + 1], points[f + 2], points[f + 3]
+        xa, xb, xc, xd = row[f], row[f + 1], row[f + 2], row[f + 3]
+        for j in range(len(out)):
+            out[j] += (abs(a[j] - xa) + abs(b[j] - xb)) + (abs(c[j] - xc) + abs(d[j] - xd))
+    for f in range(whole, len(row)):
+        a, xa = points[f], row[f]
+        for j in range(len(out)):
+            out[j] += abs(a[j] - xa)
+
+
+def reduce_distances(
+    rows: np.ndarray, blocks: np.ndarray, reduce: Callable[[np.ndarray], np.ndarray], manhattan: bool = False
+) -> np.ndarray:
+    """Apply `reduce` to the (rows, padded points) distances, a few rows at a time, and join the results.
+
+    They are squared Euclidean distances, unless `manhattan`.
+    """
     require(rows.shape[1] == blocks.shape[1], "the rows and the points have different features")
     points = len(blocks) * BLOCK
     step = max(_FEWEST_ROWS_PER_PIECE, _DISTANCES_PER_PIECE // points)
     room, results = np.empty((min(step, len(rows)), points)), []
     for start in range(0, max(len(rows), 1), step):
         piece = rows[start : start + step]
-        _all_distances(piece, blocks, room[: len(piece)])
+        _all_distances(piece, blocks, room[: len(piece)], manhattan)
         results.append(reduce(room[: len(piece)]))
     return np.concatenate(results)
 
 
 @lean
-def _all_distances(rows: np.ndarray, blocks: np.ndarray, out: np.ndarray) -> None:
+def _all_distances(rows: np.ndarray, blocks: np.ndarray, out: np.ndarray, manhattan: bool) -> None:
     for block in range(len(blocks)):
         for i in range(len(rows)):
-            squared_distances(blocks[block], rows[i], out[i, block * BLOCK : (block + 1) * BLOCK])
+            part = out[i, block * BLOCK : (block + 1) * BLOCK]
+            if manhattan:
+                _manhattan_distances(blocks[block], rows[i], part)
+            else:
+                squared_distances(blocks[block], rows[i], part)
 
 
 def product(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Detectors that judge a row by its nearest training rows: knn, lof, abod, cof and sod."""
+"""Detectors that judge a row by its nearest training rows: knn, lof, abod, cof, sod and gp."""
 
 import numpy as np
 
@@ -195,4 +195,48 @@ def _subspace_distances(train: np.ndarray, rows: np.ndarray, sets: np.ndarray, a
             if variance[f] < limit:
                 total, relevant = total + (rows[i, f] - mean[f]) ** 2, relevant + 1
         out[i] = np.sqrt(total / max(relevant, 1))
+    return out
+
+
+@storable
+class LocalProcess(ByNeighbours):
+    """Minus the log of the share of a row's variance that its neighbours explain, in a Gaussian process.
+
+    The kernel is exp(−distance / `length`). It ranks as the predictive variance does, but keeps growing with distance.
+    """
+
+    length: float
+    noise: float
+
+    def scores(self, batch: Batch) -> np.ndarray:
+        near = self._nearest(batch)
+        return _unexplained(self.search.rows, near.positions, near.distances, self.length, self.noise)
+
+
+@jit
+def _unexplained(train: np.ndarray, near: np.ndarray, distances: np.ndarray, length: float, noise: float) -> np.ndarray:
+    """Factor the neighbours' kernel matrix by Cholesky's method, a neighbour at a time, and solve along the way.
+
+    A row's own kernel values are taken relative to its nearest neighbour's, so that they cannot underflow.
+    """
+    k, width = near.shape[1], train.shape[1]
+    out, points, squares = np.empty(len(near)), np.empty((width, k)), np.empty(k)
+    factor, solved = np.empty((k, k)), np.empty(k)
+    for i in range(len(near)):
+        explained = 0.0
+        for a in range(k):
+            neighbour = train[near[i, a]]
+            squared_distances(points, neighbour, squares[:a])
+            points[:, a] = neighbour
+            variance, rest = 1 + noise, np.exp((distances[i, 0] - distances[i, a]) / length)
+            for b in range(a):
+                entry = np.exp(-np.sqrt(squares[b]) / length)
+                for c in range(b):
+                    entry -= factor[a, c] * factor[b, c]
+                factor[a, b] = entry = entry / factor[b, b]
+                variance, rest = variance - entry * entry, rest - entry * solved[b]
+            factor[a, a] = np.sqrt(variance)
+            solved[a] = rest / factor[a, a]
+            explained += solved[a] ** 2
+        out[i] = 2 * distances[i, 0] / length - np.log(explained)
     return out
