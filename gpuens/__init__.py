@@ -41,6 +41,7 @@ _HOMES = {
     "combine": "combining.score_arrays",
     "fit_combiner": "combining.score_arrays",
     "register_detector": "detectors.catalogue",
+    "detect": "detection.detecting",
     "load_model": "models.loading",
     "predict": "models.prediction",
     "recommend": "selection.recommending",

@@ -26,14 +26,14 @@ ROWS, MOST_FEATURES, FEWEST_NORMALS, VARIANTS = 2000, 300, 50, 3
 FEWEST_ANOMALIES, MOST_ANOMALOUS = 20, 0.4
 MAX_SIZE = 3
 
-_SCALED = "view=none/minmax/robust"
-_ANY_VIEW = f"{_SCALED}/whitened/minmax-whitened/robust-whitened"
+_SCALED, _RESCALED = "view=none/minmax/robust", "view=standard/minmax/robust"
+_WHITENED = "whitened/minmax-whitened/robust-whitened"
 POOLS = {
-    "clean": f"gp:{_ANY_VIEW},anne:{_ANY_VIEW},anne:p=1:{_SCALED},knn:method=mean:{_SCALED},"
-    "lof:view=none/whitened/minmax-whitened,gmm:view=none/robust,kde,iforest,ecod",
+    "clean": f"gp:{_SCALED}/{_WHITENED},anne:{_SCALED}/{_WHITENED},anne:p=1:{_SCALED},"
+    f"knn:method=mean:{_SCALED},lof:view=none/whitened/minmax-whitened,gmm:view=none/robust,kde,iforest,ecod",
     # This one is the default for tables of any length, so none of its detectors may search for neighbours.
-    "contaminated": f"anne:{_ANY_VIEW}:trim=0/0.2,anne:size=8:{_ANY_VIEW}:trim=0.2,anne:p=1:{_SCALED}:trim=0/0.2,"
-    "gmm:view=none/robust:trim=0/0.2,iforest,ecod,hbos",
+    "contaminated": f"anne:size=8/16:{_RESCALED}/{_WHITENED}:trim=0.2,anne:{_RESCALED},"
+    f"anne:p=1:{_RESCALED}:trim=0/0.1/0.2,gmm:view=standard/robust:trim=0.2,iforest,ecod",
 }
 
 # A data set's source is the first word of its name, except for these. They are model-labelled, from the names.

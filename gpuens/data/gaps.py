@@ -36,20 +36,15 @@ class Tail(NamedTuple):
 
         Where none is gross, it is the limit for one more value.
         """
-        if not len(self.distances):
+        if not len(self.distances) or self.reached_by[-1] < _FEWEST_BELOW:
             return np.inf
         few_above = self.reached_by <= max(_FEW, _MOST_GROSS_SHARE * self.rows)
         enough_below = self.reached_by[-1] - self.reached_by >= _FEWEST_BELOW
         above = 1 + np.flatnonzero(few_above & enough_below)
         limits = self._limits(above, level / (above * (above + 1.0)))  # these levels add up to `level`
         gaps = np.flatnonzero(self.distances[above - 1] > limits)
-        return self.median + float(limits[gaps[-1]]) if len(gaps) else self.limit_for_new(level / 2)
-
-    def limit_for_new(self, level: float) -> float:
-        """Return the limit that as many new values as there are here all stay under, but with a chance of `level`."""
-        if not len(self.distances) or self.reached_by[-1] < _FEWEST_BELOW:
-            return np.inf
-        return self.median + float(self._limits(np.array([0]), np.array([level]))[0])
+        limit = limits[gaps[-1]] if len(gaps) else self._limits(np.array([0]), np.array([level / 2]))[0]
+        return self.median + float(limit)
 
     def _limits(self, above: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """For each number of distances `above` a gap, return how far the gap may reach by chance."""

@@ -57,7 +57,8 @@ def find_label_column(source: str, frame: pd.DataFrame, required: bool) -> str |
     likely.sort(key=lambda name: not any(map(sounds_normal, _few_words(frame[name]))))
     raise InputError(
         f"{source} has no column with a usual name for labels (label, class, target, y, outlier, anomaly). "
-        f"Name it with {option('label')}. {'Likely columns' if likely else 'Columns'}: {listing(likely or frame)}."
+        f"Name it with {option('label')}. {'Likely columns' if likely else 'Columns'}: {listing(likely or frame)}. "
+        "To find odd rows without labels, use `gpuens detect`."
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuens.errors import InputError
 
-VIEWS = ("minmax", "robust", "whitened", "minmax-whitened", "robust-whitened")
+VIEWS = ("standard", "minmax", "robust", "whitened", "minmax-whitened", "robust-whitened")
 MOST_TRIMMED = 0.5
 
 _FEATURES_AT_FULL_SAMPLE = 100
@@ -30,6 +30,8 @@ class Entry:
         Whether those arrays contain training rows.
     neighbours : int
         How many nearest neighbours it looks up by default. Detectors that do so share one search.
+    fair_to_own_rows : bool
+        Whether, frozen, it scores a training row much as it would a new one, so that no reference need be held back.
     most_rows : int or None
         The size of the sample that it trains on in a larger table, because its cost grows too fast.
     set_based : bool
@@ -46,6 +48,7 @@ class Entry:
     frozen_with: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     holds_rows: bool = False
     neighbours: int = 0
+    fair_to_own_rows: bool = False
     most_rows: int | None = None
     set_based: bool = False
     unsteady_in_pyod: bool = False
@@ -56,8 +59,12 @@ class Entry:
         return self.most_rows and int(self.most_rows * min(1, math.sqrt(_FEATURES_AT_FULL_SAMPLE / features)))
 
 
+def _by_rows(module: str, **facts: Any) -> Entry:
+    return Entry(module, frozen=True, holds_rows=True, fair_to_own_rows=True, **facts)
+
+
 def _by_neighbours(module: str, neighbours: int, **facts: Any) -> Entry:
-    return Entry(module, frozen=True, holds_rows=True, neighbours=neighbours, most_rows=40_000, **facts)
+    return _by_rows(module, neighbours=neighbours, most_rows=40_000, **facts)
 
 
 def _by_kernels(module: str, **frozen_with: tuple[Any, ...]) -> Entry:
@@ -88,8 +95,8 @@ _ALSO_STUDIED = {
     "vae": _neural("vae", 5_000, unsteady_in_pyod=True),
     "loda": Entry("loda", frozen=True),
     "cof": _by_neighbours("cof", 20, unsteady_in_pyod=True),
-    "copod": Entry("copod", frozen=True, holds_rows=True, unsteady_in_pyod=True),
-    "ecod": Entry("ecod", frozen=True, holds_rows=True, unsteady_in_pyod=True),
+    "copod": _by_rows("copod", unsteady_in_pyod=True),
+    "ecod": _by_rows("ecod", unsteady_in_pyod=True),
     "lmdd": Entry("lmdd", 4, set_based=True, unsteady_in_pyod=True),
     "anogan": Entry("anogan", 4, unsteady_in_pyod=True, needs="torch"),
 }
@@ -103,12 +110,12 @@ _OTHERS = {
     "featurebagging": Entry("feature_bagging", 3, needs="combo"),
     "suod": Entry("suod", 3, needs="suod"),
 }
-ADDED = {name: Entry("", frozen=True, holds_rows=True, most_rows=40_000) for name in ("anne", "gp")}
+ADDED = {name: _by_rows("", most_rows=40_000) for name in ("anne", "gp")}
 CATALOGUE = _RECOMMENDED | _ALSO_STUDIED | _OTHERS | ADDED
 
 #: What `recommend` answers in scripts/make_presets.py, for training rows without anomalies and with them.
 RECIPES = {
-    "clean": "anne:p=1:view=minmax+gp:view=minmax@mean:zscore",
+    "clean": "ecod+gp:view=minmax+gp:view=robust-whitened@mean:zscore",
     "contaminated": "anne:p=1:view=minmax+anne:view=robust-whitened:trim=0.2@mean:zscore",
 }
 

@@ -1,5 +1,6 @@
 """The detectors that gpuens adds to PyOD's. Each class holds the parameters, and `freeze` fits it."""
 
+from collections import Counter
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -36,7 +37,9 @@ class Anne:
             raise GpuensError(f"p must be 1 or 2, not {self.p!r}")
         random, size = np.random.default_rng(self.random_state), min(self.size, max(2, len(train) // 2))
         positions = np.column_stack([random.choice(len(train), size, replace=False) for _ in range(self.n_samples)])
-        return NearestOfSamples(train[positions.ravel()], positions, self.p == 1)
+        copies = Counter(map(bytes, train + 0.0))  # adding 0 gives −0 the bytes of 0
+        alone = np.array([[copies[bytes(row)] == 1 for row in rows] for rows in train[positions] + 0.0])
+        return NearestOfSamples(train[positions], alone, self.p == 1)
 
 
 @dataclass(frozen=True)

@@ -73,9 +73,9 @@ class Detector:
         return {name: value for name, value in self.params.items() if name not in _WRAPPING}
 
     @property
-    def leaves_own_row_out(self) -> bool:
-        """Whether it scores a training row by the other training rows, as it would a new row."""
-        return self.kind in ADDED or (self.freezes and self.entry.neighbours > 0)
+    def fair_to_own_rows(self) -> bool:
+        """Whether it scores a training row much as it would a new one."""
+        return self.freezes and self.entry.fair_to_own_rows
 
     @property
     def freezes(self) -> bool:

@@ -17,7 +17,7 @@ _NO_SPREAD = 1e-9  # prepared features have a standard deviation of 1, so less t
 
 def fit_view(name: str, train: np.ndarray) -> View:
     """Learn one of `catalogue.VIEWS` from prepared rows."""
-    scaling = {"minmax": _minmax, "robust": _robust, "whitened": _standard}[name.partition("-")[0]](train)
+    scaling = {"minmax": _minmax, "robust": _robust}.get(name.partition("-")[0], _standard)(train)
     return _whitened(scaling, train) if name.endswith("whitened") else scaling
 
 

@@ -111,7 +111,8 @@ def choose_subsets(
         limit = f", --max-size {fitting[-1]} or less" if fitting else ""
         raise InputError(
             f"{width} detectors give {subsets.count:,} subsets; the limit is 2^36 ({MOST_SUBSETS:,}). "
-            f"Use --sample N (for example --sample 1000000){limit}, or at most 36 detectors."
+            f"Use --sample N (for example --sample 1000000){limit}, or at most 36 detectors. "
+            "To find only the best subsets of a wide pool, use `gpuens recommend`."
         )
     return subsets
 

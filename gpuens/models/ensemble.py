@@ -21,11 +21,10 @@ from gpuens.data.frames import as_frame
 from gpuens.data.split import FEWEST_ROWS, checked_seed
 from gpuens.data.table import read_features, read_table
 from gpuens.detectors.runner import Runner
-from gpuens.detectors.specs import resolve_detectors, without_rows
 from gpuens.errors import InputError
 from gpuens.files import PathLike
 from gpuens.model_file import ModelFile
-from gpuens.models.fitting import fit_with_labels, fit_without_labels
+from gpuens.models.fitting import fit_with_labels, fit_without_labels, recipe_of
 from gpuens.models.loading import ensemble_in
 from gpuens.models.model import KIND, Calibration, Model
 from gpuens.models.prediction import predict, read_for
@@ -46,17 +45,20 @@ def _calibrated(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Ensemble(BaseDetector):
-    """An ensemble of anomaly detectors; by default the first paper's best practice.
+    """An ensemble of anomaly detectors; by default the preset for rows that may hold anomalies.
 
     `fit` standardises the features, fits the detectors on 80% of the rows in worker processes, and takes the
-    normalisers from the other 20%. Everything is then frozen, so a row's score does not depend on its batch.
+    normalisers from the other 20%. Detectors that are fair to their own training rows, as the default's are, need no
+    rows held back. Everything is then frozen, so a row's score does not depend on its batch.
 
     Parameters
     ----------
-    detectors : str, object, list or dict
-        As in `gpuens.score`. Objects are copied, never fitted themselves.
-    procedure : str
-        One procedure, such as ``"max:minmax"``, or ``"supervised"``, which needs labels.
+    detectors : str, object, list, dict or Recommendation
+        As in `gpuens.score`, or what `gpuens.recommend` returned, or its text ``"gmm+kde@max:zscore"``. The preset
+        ``"clean"`` is for rows that are known to be normal. Objects are copied, never fitted themselves.
+    procedure : str, optional
+        One procedure, such as ``"max:minmax"``, or ``"supervised"``, which needs labels. By default it is the one that
+        was recommended with the detectors, or else ``"mean:zscore"``.
     contamination : float
         The share of the rows given to `fit` that lie above the threshold.
     time_budget : float, optional
@@ -68,7 +70,8 @@ class Ensemble(BaseDetector):
     n_jobs : int, optional
         Worker processes; by default one per core.
     no_rows : bool
-        Leave out the detectors that are made of training rows, so that a saved model holds none.
+        Leave out the detectors that are made of training rows, so that a saved model holds none. The presets
+        ``contaminated`` and ``clean`` have no others, so ``classical`` stands in for them.
 
     Attributes
     ----------
@@ -84,8 +87,8 @@ class Ensemble(BaseDetector):
 
     def __init__(
         self,
-        detectors: Any = "paper",
-        procedure: str = "mean:zscore",
+        detectors: Any = "contaminated",
+        procedure: str | None = None,
         contamination: float = 0.1,
         time_budget: float | None = None,
         random_state: int | None = 0,
@@ -102,7 +105,8 @@ class Ensemble(BaseDetector):
     def fit(self, X: Any, y: ArrayLike | None = None) -> "Ensemble":
         """Fit on an array or DataFrame, whose columns are read as by every command. Only ``supervised`` uses `y`."""
         started, X = time.monotonic(), as_frame(X)
-        self._check_settings(y)
+        detectors, procedure = recipe_of(self.detectors, self.procedure, self.no_rows)
+        self._check_settings(procedure, y)
         if len(shape := _shape(X)) != 2 or not shape[1]:
             raise InputError(
                 f"X must be rows × features, but it has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
@@ -111,15 +115,14 @@ class Ensemble(BaseDetector):
             raise InputError(f"X must have at least {FEWEST_ROWS} rows, but it has {shape[0]} sample(s).")
         if getattr(getattr(X, "dtype", None), "kind", "") == "c":
             raise InputError("Complex data not supported: X must hold real numbers.")
-        supervised = self.procedure == SUPERVISED
+        supervised = procedure == SUPERVISED
         table = read_table(X, y, name="X") if supervised else read_features(X, y, name="X")
         if supervised and isinstance(X, pd.DataFrame):
             table = replace(table, layouts=[[str(name) for name in X.columns]])
 
-        detectors = resolve_detectors(self.detectors)
         seed = np.random.default_rng().integers(2**32) if self.random_state is None else self.random_state
         with Runner(
-            without_rows(detectors) if self.no_rows else detectors,
+            detectors,
             seed=checked_seed(seed, "random_state"),
             timeout=self.timeout,
             memory=self.memory,
@@ -127,7 +130,7 @@ class Ensemble(BaseDetector):
             cache=False,
         ) as runner:
             budget = (self.time_budget or math.inf) - (time.monotonic() - started)
-            fit = (fit_with_labels if supervised else fit_without_labels)(table, runner, self.procedure, budget)
+            fit = (fit_with_labels if supervised else fit_without_labels)(table, runner, procedure, budget)
 
         self.decision_scores_ = fit.scores
         self._set_n_classes(None)._process_decision_scores()
@@ -218,9 +221,9 @@ class Ensemble(BaseDetector):
     def _adopt(self, model: Model, left_out: dict[str, str]) -> None:
         self.model_, self.members_, self.left_out_, self.notes_ = model, model.names, left_out, model.notes
 
-    def _check_settings(self, y: ArrayLike | None) -> None:
-        if self.procedure != SUPERVISED:
-            one_procedure(self.procedure)
+    def _check_settings(self, procedure: str, y: ArrayLike | None) -> None:
+        if procedure != SUPERVISED:
+            one_procedure(procedure)
         elif y is None:
             raise InputError("The supervised head needs labels: call fit(X, y).")
         if self.time_budget is not None and not self.time_budget > 0:

@@ -72,10 +72,17 @@ def test_gp_is_the_predictive_variance_given_the_neighbours(start):
 @pytest.mark.parametrize("p", [1, 2])
 def test_anne_is_the_mean_distance_to_the_nearest_other_row_of_a_sample(p):
     anne = fitted(f"anne:p={p}")
-    for rows, start in ((NEW, None), (TRAIN[40:], 40)):
-        distances = cdist(rows, TRAIN, "minkowski", p=p)
-        distances[distances == 0] = np.inf
-        np.testing.assert_allclose(anne.scores(Batch(rows, start)), distances[:, anne.positions].min(1).mean(1))
+    rows = np.r_[NEW, TRAIN]
+    distances = np.array([cdist(rows, sample, "minkowski", p=p) for sample in anne.rows.transpose(1, 0, 2)])
+    assert distances.shape == (48, len(rows), 16)
+    assert (distances == 0).sum() == 48 * 16
+    distances[distances == 0] = np.inf
+    np.testing.assert_allclose(anne.scores(Batch(rows)), distances.min(2).mean(0))
+
+
+def test_under_anne_copies_of_a_row_are_its_neighbours():
+    train = np.r_[TRAIN[:20], np.repeat(NEW[:1], 130, axis=0)]
+    assert fitted("anne", train).scores(Batch(NEW[:1])) == 0
 
 
 def test_a_trimmed_detector_is_fitted_on_the_rest_and_no_row_is_its_own_neighbour():
@@ -112,7 +119,7 @@ def test_the_grid_names_them():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("knn:view=log", "one of minmax"), ("knn:trim=0.9", "from 0 to 0.5"), ("gp:k=3", "It has n_neighbors, length")],
+    [("knn:view=log", "one of standard, minmax"), ("knn:trim=0.9", "from 0 to 0.5"), ("gp:k=3", "It has n_neighbors, length")],
 )
 def test_mistakes_are_refused(name, message):
     with pytest.raises(InputError, match=message):

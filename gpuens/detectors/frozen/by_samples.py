@@ -1,6 +1,6 @@
 """anne: the distance to the nearest of a few sampled training rows, averaged over many samples."""
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -11,34 +11,34 @@ from gpuens.storable import require, storable
 
 @storable
 class NearestOfSamples(Fitted):
-    """`positions` is (size of a sample, samples), and says which training row each of `rows` is."""
+    """`rows` is (size of a sample, samples, features).
+
+    A sampled row is `alone` if no other training row equals it. A row that equals such a one is taken to be that very
+    row, and is not its own neighbour. So a training row scores the same when it comes again as a new row.
+    """
 
     rows: np.ndarray
-    positions: np.ndarray
+    alone: np.ndarray
     manhattan: bool
 
     def __post_init__(self) -> None:
-        require(self.positions.ndim == 2 and self.positions.size == len(self.rows), "anne's samples do not fit")
+        require(self.rows.ndim == 3 and self.alone.shape == self.rows.shape[:2], "anne's samples do not fit")
 
     @property
     def stored_rows(self) -> int:
-        return len(np.unique(self.positions))
+        return len(np.unique(self.rows.reshape(self.alone.size, -1), axis=0))
 
     @cached_property
     def _blocks(self) -> np.ndarray:
-        return in_blocks(self.rows)
+        return in_blocks(self.rows.reshape(self.alone.size, -1))
 
     def scores(self, batch: Batch) -> np.ndarray:
-        scores = reduce_distances(batch.rows, self._blocks, self._mean_nearest, self.manhattan)
-        if batch.start is not None:
-            for at in np.intersect1d(self.positions - batch.start, np.arange(len(scores))):
-                without_own = partial(self._mean_nearest, own=batch.start + at)
-                scores[at] = reduce_distances(batch.rows[at : at + 1], self._blocks, without_own, self.manhattan)[0]
-        return scores
+        return reduce_distances(batch.rows, self._blocks, self._mean_nearest, self.manhattan)
 
-    def _mean_nearest(self, distances: np.ndarray, own: int | None = None) -> np.ndarray:
-        by_sample = distances[:, : len(self.rows)].reshape(-1, *self.positions.shape)
-        if own is not None:
-            by_sample[:, self.positions == own] = np.inf
+    def _mean_nearest(self, distances: np.ndarray) -> np.ndarray:
+        by_sample = distances[:, : self.alone.size].reshape(-1, *self.alone.shape)
         nearest = by_sample.min(axis=1)
+        if (is_sampled := (nearest == 0).any(axis=1)).any():
+            theirs = by_sample[is_sampled]
+            nearest[is_sampled] = np.where((theirs == 0) & self.alone, np.inf, theirs).min(axis=1)
         return (nearest if self.manhattan else np.sqrt(nearest)).mean(axis=1)

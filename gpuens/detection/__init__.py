@@ -1,0 +1,1 @@
+"""`detect`: the odd rows of a table without labels."""
