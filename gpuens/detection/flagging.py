@@ -7,6 +7,7 @@ import numpy as np
 from gpuens.data.gaps import Tail
 
 _SHARE_FOR_GROSS_ROWS = 0.1  # of the false-discovery rate
+_VERY_FEW = 0.05
 
 
 class Flags(NamedTuple):
@@ -51,12 +52,15 @@ def among_themselves(scores: np.ndarray, rate: float) -> Flags:
     """Flag gross rows. A row's rank among the others cannot make it significant, since some row always comes first."""
     threshold = _gross_limit(scores, rate)
     rule = (
-        "A row is flagged if a gap in the scores parts it from the rest. Without anomalies, the chance of such a gap is "
-        f"meant to stay under {rate * 100:g}%."
+        "A row is flagged if a gap in the scores parts it from the rest. Without anomalies, the chance of such a gap "
+        f"is meant to stay under {rate * 100:g}%."
     )
     return Flags(scores > threshold, threshold, rule)
 
 
 def _gross_limit(scores: np.ndarray, level: float) -> float:
-    limit = Tail.of(scores).gross_limit(level)
-    return limit if np.isfinite(limit) else float(scores.max())
+    """Where nearly all rows have one score there is no tail to go by, and the very few above it are gross."""
+    tail = Tail.of(scores)
+    if np.isfinite(limit := tail.gross_limit(level)):
+        return limit
+    return tail.median if np.mean(scores > tail.median) <= _VERY_FEW else float(scores.max())

@@ -116,7 +116,7 @@ CATALOGUE = _RECOMMENDED | _ALSO_STUDIED | _OTHERS | ADDED
 #: What `recommend` answers in scripts/make_presets.py, for training rows without anomalies and with them.
 RECIPES = {
     "clean": "ecod+gp:view=minmax+gp:view=robust-whitened@mean:zscore",
-    "contaminated": "anne:p=1:view=minmax+anne:view=robust-whitened:trim=0.2@mean:zscore",
+    "contaminated": "anne:p=1:view=minmax+anne:size=8:view=robust-whitened:trim=0.2@max:zscore",
 }
 
 _STUDIED = _RECOMMENDED | _ALSO_STUDIED

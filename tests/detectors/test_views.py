@@ -119,7 +119,11 @@ def test_the_grid_names_them():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("knn:view=log", "one of standard, minmax"), ("knn:trim=0.9", "from 0 to 0.5"), ("gp:k=3", "It has n_neighbors, length")],
+    [
+        ("knn:view=log", "one of standard, minmax"),
+        ("knn:trim=0.9", "from 0 to 0.5"),
+        ("gp:k=3", "It has n_neighbors, length"),
+    ],
 )
 def test_mistakes_are_refused(name, message):
     with pytest.raises(InputError, match=message):

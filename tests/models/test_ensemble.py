@@ -74,8 +74,11 @@ def test_it_keeps_pyods_contract():
         ensemble.predict(np.zeros((2, 5)))
 
 
-def test_the_default_is_the_papers_best_practice():
-    assert (Ensemble().detectors, Ensemble().procedure) == ("paper", "mean:zscore")
+def test_nothing_is_held_back_from_detectors_that_are_fair_to_their_own_rows():
+    rows = np.r_[X, [[1e3, 0, 0, 0]]]
+    distances = KNN().fit((rows - rows.mean(0)) / rows.std(0)).decision_scores_
+    expected = (distances - distances[:-1].mean()) / distances[:-1].std()  # the gross row is no part of the reference
+    np.testing.assert_allclose(Ensemble("knn").fit(rows).decision_scores_, expected)
 
 
 def test_it_is_the_mean_of_zscores_against_the_held_back_rows():
