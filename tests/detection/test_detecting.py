@@ -187,7 +187,7 @@ def test_the_command_prints_ids_and_writes_its_files(tmp_path):
     assert "&lt;b&gt;flow" in page and "<b>" not in page and "image/svg" in page
     for refused, message in ((words, "already exists"), ([data, "-o", data, "--overwrite"], "would replace")):
         result = run(*refused)
-        assert result.exit_code == 1 and message in result.stderr
+        assert result.exit_code == 2 and message in result.stderr
 
 
 def test_a_model_can_be_saved_without_rows(tmp_path):
