@@ -1,6 +1,7 @@
 """`detect`: from a table without labels to its odd rows."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -187,7 +188,8 @@ def _score_against(data: Any, train: Table, runner: Runner, procedure: str, read
     carry = list(dict.fromkeys([*model.source.carried, *ids]))
     wanted = preparation.columns, preparation.categories, preparation.layouts
     chunks = list(read_chunks(data, *wanted, carry=carry, **truth.file_options(reading)))
-    verdicts = [model.judge(model.prepare(chunk.features)) for chunk in chunks]
+    with ThreadPoolExecutor(runner.jobs if all(detector.freezes for detector in runner.detectors) else 1) as threads:
+        verdicts = list(threads.map(lambda chunk: model.judge(model.prepare(chunk.features)), chunks))
     scores, alarms = np.concatenate([verdict.scores for verdict in verdicts]), [verdict.alarms for verdict in verdicts]
     normal = model.judge(model.prepare(held_back.features)).scores
     return _Scored(str(data) if is_file(data) else "data", model, chunks, scores, alarms, train.features, normal)

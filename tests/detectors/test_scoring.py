@@ -110,7 +110,9 @@ def test_pyods_failures_are_told_in_terms_of_the_data():
 def test_workers_that_ran_only_pyod_serve_the_next_call_and_then_end(monkeypatch):
     def workers():
         gpuens.score(X, Y, detectors="pca", jobs=1, cache=False)
-        return {child.pid for child in psutil.Process().children() if "gpuens.detectors.worker" in child.cmdline()}
+        found = psutil.process_iter(["ppid", "cmdline"], ad_value=())  # one that has just ended has no command line
+        children = (process for process in found if process.info["ppid"] == os.getpid())
+        return {child.pid for child in children if "gpuens.detectors.worker" in child.info["cmdline"]}
 
     first = workers()
     monkeypatch.setattr("gpuens.detectors.pool._LINGERING_SECONDS", 0)

@@ -75,7 +75,7 @@ def test_it_keeps_pyods_contract():
 
 
 def test_nothing_is_held_back_from_detectors_that_are_fair_to_their_own_rows():
-    rows = np.r_[X, [[1e3, 0, 0, 0]]]
+    rows = np.r_[X, [[1e4] * 4]]
     distances = KNN().fit((rows - rows.mean(0)) / rows.std(0)).decision_scores_
     expected = (distances - distances[:-1].mean()) / distances[:-1].std()  # the gross row is no part of the reference
     np.testing.assert_allclose(Ensemble("knn").fit(rows).decision_scores_, expected)
