@@ -1,4 +1,8 @@
-"""Why a row is odd: the features whose return to a typical value lowers its score the most."""
+"""Why a row is odd.
+
+A feature's effect is what the row's score loses when that feature becomes typical, plus what a typical row's score
+gains from it. The first alone would overlook features that are far out together.
+"""
 
 import numpy as np
 import pandas as pd
@@ -36,21 +40,22 @@ class Explainer:
         for row, cells in zip(self._model.prepare(features), features[self._names].to_numpy(object), strict=True):
             causes = [(self._names[at], cells[at]) for at in self._causes(row)]
             unusual = [cause for cause in causes if self._is_unusual(*cause)]
-            listed = "; ".join(self._phrase(*cause) for cause in unusual or causes)
-            phrases.append(f"the combination of {listed}" if causes and not unusual else listed)
+            listed = "; ".join(self._phrase(*cause) for cause in (unusual or causes)[:_MOST_NAMED])
+            phrases.append(f"given the other features: {listed}" if causes and not unusual else listed)
         return phrases
 
     def _causes(self, row: np.ndarray) -> list[int]:
         distances = np.bincount(self._feature_of, np.abs(row - self._typical) / self._spread)
         tried = np.argsort(-distances, kind="stable")[:_MOST_TRIED]
         tried = tried[distances[tried] > 0]
-        mended = np.where(self._feature_of == tried[:, None], self._typical, row)
-        scores = self._model.judge(np.vstack([row, mended])).scores
-        effects = scores[0] - scores[1:]
-        if not (effects > 0).any():  # no single feature matters, as when several constant ones have changed
+        is_tried = self._feature_of == tried[:, None]
+        mended, spoilt = np.where(is_tried, self._typical, row), np.where(is_tried, row, self._typical)
+        own, typical, *others = self._model.judge(np.vstack([row, self._typical, mended, spoilt])).scores
+        without, alone = np.reshape(others, (2, -1))
+        effects = (own - without) + (alone - typical)
+        if not (effects > 0).any():
             effects = distances[tried]
-        strongest = np.argsort(-effects, kind="stable")[:_MOST_NAMED]
-        return [tried[at] for at in strongest if effects[at] >= _LEAST_EFFECT * effects.max()]
+        return [tried[at] for at in np.argsort(-effects, kind="stable") if effects[at] >= _LEAST_EFFECT * effects.max()]
 
     def _is_unusual(self, name: str, cell: str | float) -> bool:
         if isinstance(cell, str):

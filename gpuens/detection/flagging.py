@@ -45,6 +45,12 @@ def against_normal_rows(scores: np.ndarray, normal: np.ndarray, rate: float) -> 
     if len(passing):  # those rows beat some normal row, and a row that beats the same one has as small a p-value
         threshold = normal[normal < scores[p <= passing[-1]].min()].max()
     rule = f"The false-discovery rate is {rate * 100:g}%: on average, at most that share of flagged rows are normal."
+    fewest = int(np.ceil(len(p) / (len(normal) + 1) / (rate - for_gross)))
+    if fewest > 1 and not len(passing):
+        rule += (
+            f" With {len(normal):,} training rows held back, fewer than {fewest:,} rows are flagged only if they are "
+            "gross. More training rows would lower that number."
+        )
     return Flags(scores > threshold, float(threshold), rule)
 
 

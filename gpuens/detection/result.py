@@ -20,7 +20,7 @@ SHOWN = 10
 
 _MOST_SHOWN = 100
 _ROWS_PER_WRITE = 1 << 16
-_BINS = 60
+_BINS, _TICKS = 60, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +94,7 @@ class Detection:
     def _histogram(self) -> "Figure":
         """The axis is linear among ordinary scores and logarithmic beyond, so that one gross row cannot squash it."""
         from matplotlib.figure import Figure
+        from matplotlib.ticker import MaxNLocator
 
         from gpuens.analysis.drawing import BLUE, GREY, ORANGE, WIDTH
 
@@ -112,8 +113,12 @@ class Detection:
                 axes.hist(scores[rows], edges, color=colour, label=f"{label} ({rows.sum():,})", log=True)
         axes.axvline(threshold, color=GREY, linestyle="--", label="threshold")
         axes.set_xscale("asinh", linear_width=linear)
+        ends = np.arcsinh([min(edges[0], threshold) / linear, max(edges[-1], threshold) / linear])
+        ticks = linear * np.sinh(MaxNLocator(_TICKS, prune="both").tick_values(*ends))
+        axes.set_xticks([float(f"{tick:.1g}") for tick in ticks])
+        axes.minorticks_off()
         axes.xaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_major_formatter("{x:,.0f}")
-        axes.set(xlabel="score", ylabel="rows")
+        axes.set(xlabel="score", ylabel="rows", ylim=(0.6, None))
         axes.legend()
         return figure

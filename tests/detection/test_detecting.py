@@ -58,7 +58,7 @@ def test_a_broken_relation_is_explained_as_a_combination():
     random = np.random.default_rng(0)
     values = random.normal(size=(500, 1)) + 0.02 * random.normal(size=(500, 2))
     why = detect([[1, -1]], values, top=1)["why"][0]
-    assert why.startswith("the combination of") and "x1 1 (usual" in why and "x2 -1 (usual" in why
+    assert why.startswith("given the other features") and "x1 1 (usual" in why and "x2 -1 (usual" in why
 
 
 def test_the_false_discovery_rate_holds_with_clean_training_rows():
