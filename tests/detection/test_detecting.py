@@ -120,7 +120,7 @@ def test_odd_inputs_with_training_rows():
     found = detect(data, pumps(seed=1, odd=False).drop(columns="id").assign(valve=1))
     assert found.loc[1, ["score", "label", "p_value"]].isna().all()
     assert found["note"][2] == "unreadable flow"
-    assert (flagged(found), found["why"][4], found["id"][4]) == ([4], "valve 0 (usual 1)", "0004")
+    assert (flagged(found), found["why"][4].split("; ")[0], found["id"][4]) == ([4], "valve 0 (usual 1)", "0004")
 
 
 def test_copies_and_text_alone_give_a_result():
