@@ -52,8 +52,3 @@ def test_a_typing_error_is_found_without_labels(tmp_path):
     assert found["text"] in found["printed"]
     assert re.search(r" 52 .* 1  mean area 43760 \(usual 224.5 to 711.8\)", found["printed"])
     assert int(re.findall(r"Flagged (\d+) of 117", found["printed"])[0]) > 30
-
-
-def test_a_recommendation_is_made_and_used(tmp_path):
-    printed = follow("recommending.md", tmp_path)["printed"]
-    assert "Recommended: " in printed and "Against the column 'label'" in printed

@@ -1,53 +1,34 @@
 """`detect`: from a table without labels to its odd rows."""
 
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpuens.combining.combiner import SUPERVISED
 from gpuens.combining.procedure import one_procedure
-from gpuens.data.chunks import Chunk, read_chunks
-from gpuens.data.frames import as_frame, is_file
+from gpuens.data.frames import as_frame
 from gpuens.data.labels import LabelOptions, LabelValues
-from gpuens.data.names import is_id, key
-from gpuens.data.split import FEWEST_ROWS, hold_back
-from gpuens.data.table import Table, read_features
+from gpuens.data.table import read_features
 from gpuens.detection import flagging, truth
 from gpuens.detection.explaining import Explainer
 from gpuens.detection.result import SHOWN, Detection
+from gpuens.detection.scoring import Scored, score_against, score_alone, training_table
 from gpuens.detectors.members import check_savable
 from gpuens.detectors.runner import Runner
 from gpuens.errors import InputError
 from gpuens.files import PathLike, check_output
-from gpuens.models.fitting import fit_without_labels, recipe_of
-from gpuens.models.model import Calibration, Model
+from gpuens.models.fitting import recipe_of
+from gpuens.models.model import Calibration
 from gpuens.models.row_notes import NO_READINGS, findings, notes_of
 from gpuens.notices import log, option
 
 DEFAULT_RATE = 0.1
 MOST_EXPLAINED = 1000
 
-_FEWEST_TRAINING_ROWS = 10
-_MOST_HELD_BACK = 100_000
 _MOST_ORDINARY_ROWS = 20_000
-_ROWS_PER_CHUNK = 1 << 16
-
-
-class _Scored(NamedTuple):
-    """A model without a threshold, and what it found in the rows. `alarms` flag a row whatever its score."""
-
-    name: str
-    model: Model
-    chunks: list[Chunk]
-    scores: np.ndarray
-    alarms: list[dict[str, np.ndarray]]  # for each chunk
-    training: pd.DataFrame | None = None
-    held_back: np.ndarray | None = None  # the scores of normal rows that the model has not seen
 
 
 def detect(data: Any, train: Any = None, **options: Any) -> pd.DataFrame:
@@ -67,8 +48,8 @@ def detect(data: Any, train: Any = None, **options: Any) -> pd.DataFrame:
         Flag this share, or this number, of the rows instead.
     output, save, report : path, optional
         Also write all rows as CSV, a model for `predict`, and an HTML page. `overwrite` lets them replace files.
-    no_rows : bool
-        As in `Ensemble`.
+    no_rows, with_rows : bool
+        As in `Ensemble` and its `save`.
     seed : int
     jobs : int, optional
         CPU cores to use; by default all.
@@ -100,6 +81,7 @@ def detection(
     report: PathLike | None = None,
     overwrite: bool = False,
     no_rows: bool = False,
+    with_rows: bool = False,
     seed: int = 0,
     jobs: int | None = None,
     anomaly_label: LabelValues = None,
@@ -118,21 +100,21 @@ def detection(
         raise InputError("The supervised head learns from labels. Use select for that.")
     one_procedure(procedure)
     if save is not None:
-        check_savable(detectors, with_rows=False)
+        check_savable(detectors, with_rows)
 
     data, values = as_frame(data), LabelOptions(anomaly_label, normal_label, both=False, partial=True)
     labels = truth.labels_in(data, reading.get("label"), values, reading)
     with Runner(detectors, seed=seed, jobs=jobs, cache=False) as runner:
         if train is None:
-            scored = _score_alone(read_features(data, **reading), runner, procedure)
+            scored = score_alone(read_features(data, **reading), runner, procedure)
         else:
-            scored = _score_against(data, _training_table(as_frame(train), values, reading), runner, procedure, reading)
+            scored = score_against(data, training_table(as_frame(train), values, reading), runner, procedure, reading)
     found = _conclude(scored, fdr or DEFAULT_RATE, contamination, top)
     if labels and labels.rule and labels.rule.column not in found.model.preparation.columns:
         found = replace(found, accuracy=truth.how_well(labels, found.frame["score"].to_numpy(), found.flagged))
     if isinstance(data, pd.DataFrame):
         found.frame.index = data.index
-    found.write(output, save, report, overwrite)
+    found.write(output, save, report, overwrite, with_rows)
     return found
 
 
@@ -146,56 +128,7 @@ def _check_rule(fdr: object, contamination: object, top: object) -> None:
         raise InputError(f"{option('top')} must be a whole number of at least 1, not {top!r}.")
 
 
-def _require_rows(table: Table, fewest: int) -> None:
-    if len(table) < fewest:
-        raise InputError(f"{table.name}: it takes {fewest} rows to learn what is usual, and it has {len(table)}.")
-
-
-def _score_alone(table: Table, runner: Runner, procedure: str) -> _Scored:
-    _require_rows(table, FEWEST_ROWS)
-    fit = fit_without_labels(table, runner, procedure)
-    chunks = list(_in_chunks(table))
-    return _Scored(table.name, fit.model, chunks, fit.scores, [{} for _ in chunks])
-
-
-def _in_chunks(table: Table) -> Iterator[Chunk]:
-    carried = pd.concat([table.ids, table.times], axis=1)
-    for start in range(0, len(table), _ROWS_PER_CHUNK):
-        features = table.features.iloc[start : start + _ROWS_PER_CHUNK]
-        yield Chunk(features, np.zeros(features.shape, bool), carried.iloc[start : start + _ROWS_PER_CHUNK])
-
-
-def _training_table(train: Any, values: LabelOptions, reading: Mapping[str, Any]) -> Table:
-    """Read the normal rows. They need not have the label column that the other table has."""
-    label = reading.get("label")
-    if label is not None and key(label) not in map(key, truth.column_names(train, reading)):
-        label = None
-    table = read_features(train, **{**reading, "label": label, "name": None if is_file(train) else "train"})
-    labels = truth.labels_in(train, label, values, reading)
-    if labels and (anomalies := int(labels.values.sum())):
-        log.warning(f"{table.name}: its labels mark {anomalies:,} anomalies, but all training rows count as normal.")
-    _require_rows(table, _FEWEST_TRAINING_ROWS)
-    return table
-
-
-def _score_against(data: Any, train: Table, runner: Runner, procedure: str, reading: Mapping[str, Any]) -> _Scored:
-    """Fit on 80% of the normal rows. The others are then scored exactly as a new normal row would be."""
-    seen, unseen = hold_back(np.random.default_rng(runner.seed).permutation(len(train)))
-    held_back = train.take(unseen[:_MOST_HELD_BACK])
-    model = fit_without_labels(train.take(seen), runner, procedure, others=[held_back]).model
-    preparation = model.preparation
-    ids = [name for name in truth.column_names(data, reading) if is_id(name) and name not in preparation.columns]
-    carry = list(dict.fromkeys([*model.source.carried, *ids]))
-    wanted = preparation.columns, preparation.categories, preparation.layouts
-    chunks = list(read_chunks(data, *wanted, carry=carry, **truth.file_options(reading)))
-    with ThreadPoolExecutor(runner.jobs if all(detector.freezes for detector in runner.detectors) else 1) as threads:
-        verdicts = list(threads.map(lambda chunk: model.judge(model.prepare(chunk.features)), chunks))
-    scores, alarms = np.concatenate([verdict.scores for verdict in verdicts]), [verdict.alarms for verdict in verdicts]
-    normal = model.judge(model.prepare(held_back.features)).scores
-    return _Scored(str(data) if is_file(data) else "data", model, chunks, scores, alarms, train.features, normal)
-
-
-def _conclude(scored: _Scored, rate: float, contamination: float | None, top: int | None) -> Detection:
+def _conclude(scored: Scored, rate: float, contamination: float | None, top: int | None) -> Detection:
     """Flag and explain the rows. One without any reading has no score, and takes no part."""
     notes, is_judged, is_alarming = _notes(scored)
     if not is_judged.any():
@@ -233,7 +166,7 @@ def _conclude(scored: _Scored, rate: float, contamination: float | None, top: in
     return Detection(scored.name, frame, listed, flags.rule, model)
 
 
-def _ordinary(scored: _Scored, features: pd.DataFrame, flagged: np.ndarray) -> pd.DataFrame:
+def _ordinary(scored: Scored, features: pd.DataFrame, flagged: np.ndarray) -> pd.DataFrame:
     """Return some rows that show what is usual: training rows, or else those that were not flagged."""
     if scored.training is not None:
         features, flagged = scored.training, np.zeros(len(scored.training), bool)
@@ -241,7 +174,7 @@ def _ordinary(scored: _Scored, features: pd.DataFrame, flagged: np.ndarray) -> p
     return features.iloc[np.random.default_rng(0).permutation(rows)[:_MOST_ORDINARY_ROWS]]
 
 
-def _notes(scored: _Scored) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _notes(scored: Scored) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each row's note, whether it has any reading, and whether it is an anomaly whatever its score."""
     parts = []
     for chunk, alarms in zip(scored.chunks, scored.alarms, strict=True):

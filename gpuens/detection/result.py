@@ -55,7 +55,9 @@ class Detection:
     def flagged(self) -> np.ndarray:
         return self.frame["label"].to_numpy(np.int8, na_value=0) == 1
 
-    def write(self, output: PathLike | None, save: PathLike | None, report: PathLike | None, overwrite: bool) -> None:
+    def write(
+        self, output: PathLike | None, save: PathLike | None, report: PathLike | None, overwrite: bool, with_rows: bool
+    ) -> None:
         """Write whichever of the CSV file, the model and the page have a path."""
         if output is not None:
             starts = range(0, len(self.frame), _ROWS_PER_WRITE)
@@ -63,7 +65,7 @@ class Detection:
                 write_csv((self.frame.iloc[start : start + _ROWS_PER_WRITE] for start in starts), file)
             log.info(f"Wrote all rows to {output}.")
         if save is not None:
-            self.model.save(save, overwrite)
+            self.model.save(save, overwrite, with_rows=with_rows)
             log.info(f"Saved the model to {save}.")
         if report is not None:
             self._write_page(report, overwrite)

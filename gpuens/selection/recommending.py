@@ -18,7 +18,7 @@ from gpuens.data.split import checked_seed
 from gpuens.detectors.catalogue import PRESETS
 from gpuens.engine.engine import Engine
 from gpuens.errors import InputError
-from gpuens.notices import log, option
+from gpuens.notices import log, option, progress
 from gpuens.procedures.registry import resolve
 from gpuens.selection import frames
 from gpuens.selection.limits import Limits
@@ -90,7 +90,8 @@ def recommend(
         log.warning(caveat)
 
     log.info(engine.announcement)
-    search = PanelSearch(Panel(engine, seats, pool, metric, seed), searched, limits, _WORK * effort)
+    with progress("Searching", len(searched)) as advance:
+        search = PanelSearch(Panel(engine, seats, pool, metric, seed), searched, limits, _WORK * effort, advance)
     fronts = [_front(best, limits) for best in search.best]
     singles = [Pick(_ALONE, (name,)) for name in everyone]
     paper = Pick(PAPER_PROCEDURE, tuple(name for name in everyone if name.casefold() in PRESETS["paper"]))

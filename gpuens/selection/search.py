@@ -8,7 +8,7 @@ Several choosers can search in one pass, each with its own mean over the matrice
 that it would have reached alone, so the matrices that it leaves out have no say in what it finds.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from math import comb
@@ -81,6 +81,8 @@ class _Leaders:
 class PanelSearch:
     """Evaluates the subsets that the limits allow, and keeps the best for each of a panel's choosers.
 
+    `advance` is told how many procedures have just been finished.
+
     Attributes
     ----------
     best : list of Best
@@ -92,7 +94,14 @@ class PanelSearch:
         Up to this many members, they were.
     """
 
-    def __init__(self, panel: Panel, procedures: Sequence[Procedure], limits: Limits, work: float) -> None:
+    def __init__(
+        self,
+        panel: Panel,
+        procedures: Sequence[Procedure],
+        limits: Limits,
+        work: float,
+        advance: Callable[[float], object] = lambda done: None,
+    ) -> None:
         self._panel, self._procedures, self._limits, self._names = panel, procedures, limits, panel.names
         if len(self._names) > WIDEST_POOL:
             raise InputError(f"The pool has {len(self._names):,} detectors; the search takes at most {WIDEST_POOL}.")
@@ -107,6 +116,7 @@ class PanelSearch:
         shares = sorted(share_work(procedures), key=lambda share: panel.work(share, 1 << 20, _SMALL, 0))
         for done, share in enumerate(shares):
             work -= self._search(share, max(work, 0) / (len(shares) - done))
+            advance(len(share))
 
     @property
     def method(self) -> str:

@@ -28,6 +28,7 @@ _OUTPUT = click.Path(path_type=Path)
     help="A preset, detectors as in `gpuens score`, or what `gpuens recommend` printed.",
 )
 @click.option("--no-rows", is_flag=True, help="Use only detectors that put no training rows into a saved model.")
+@click.option("--with-rows", is_flag=True, help="Save a detector that cannot be frozen, with all its training rows.")
 @reading.table_options
 @options.seed
 @options.jobs
