@@ -2,7 +2,7 @@
 
     python benchmarks/without_labels_speed.py SCORES
 
-SCORES is a folder of score matrices, of which every 16th is used. Each figure comes from a new process, after a small
+SCORES is a folder of score matrices, of which every fourth is used. Each figure comes from a new process, after a small
 run in another has filled the caches of compiled code. Seconds include the imports that the work needs and the start
 of the workers. Memory is the peak resident size of the process and its workers together, the input included.
 """
@@ -84,7 +84,7 @@ def cost(work: Callable[..., float], *arguments: Any) -> Cost:
 @options.backend
 @options.jobs
 def main(scores: Path, rows: int, backend: str, jobs: int | None) -> None:
-    paths = sorted(scores.glob("*.npz"))[::16]
+    paths = sorted(scores.glob("*.npz"))[::4]
     for work in (run_recommend, run_sweep):
         cost(work, sorted(paths, key=lambda path: path.stat().st_size)[:2], backend, jobs)
     ours, sweep = cost(run_recommend, paths, backend, jobs), cost(run_sweep, paths, backend, jobs)

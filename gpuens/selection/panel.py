@@ -11,6 +11,7 @@ from gpuens.data.matrix import ScoreMatrix
 from gpuens.engine import cost
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import MOST_DETECTORS, Problem
+from gpuens.jit import jit
 from gpuens.procedures.registry import Procedure
 from gpuens.selection.frames import Frame, member_sums
 
@@ -72,7 +73,9 @@ class Panel:
         """Return the weighted sums of each fold's values, as (procedures, folds, masks)."""
         sums = np.zeros((len(procedures), len(self._fold_weights), len(frame.masks)))
         for at, seat in enumerate(self.seats):
-            sums[:, seat.fold] += self.values(at, procedures, frame, seat.weight)
+            values, places = self._own_values(at, procedures, frame)
+            for row, own in enumerate(values):
+                _add_weighted(sums[row, seat.fold], own, places, float(seat.weight))
         return sums
 
     def mean(self, fold_sums: np.ndarray, chooser: int) -> np.ndarray:
@@ -83,8 +86,15 @@ class Panel:
             total += fold_sums[fold]
         return np.divide(total, self._fold_weights[counted].sum(), out=total)
 
-    def values(self, at: int, procedures: Sequence[Procedure], frame: Frame, weight: float = 1.0) -> np.ndarray:
-        """Return the (procedures, masks) values on the matrix at a position, times a weight."""
+    def values(self, at: int, procedures: Sequence[Procedure], frame: Frame) -> np.ndarray:
+        """Return the (procedures, masks) values on the matrix at a position."""
+        values, places = self._own_values(at, procedures, frame)
+        return values if places is None else values[:, places]
+
+    def _own_values(
+        self, at: int, procedures: Sequence[Procedure], frame: Frame
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the values and the places of `_own_masks`, so that no subset is evaluated twice."""
         matrix, names = self.seats[at].matrix, [self.names[column] for column in frame.columns]
         has = np.array([name in matrix.names for name in names])
         own, places = _own_masks(has, frame.masks)
@@ -93,8 +103,7 @@ class Panel:
         if len(own) > empty:
             problem = self._problem(at, tuple(compress(names, has)))
             self.engine.values(problem, procedures, own[empty:], out=values[:, empty:])
-        values *= weight
-        return values if places is None else values.take(places, axis=1)
+        return values, places
 
     def _problem(self, at: int, names: tuple[str, ...]) -> Problem:
         if at in self._problems and self._problems[at].matrix.names == names:
@@ -117,9 +126,15 @@ def _own_masks(has: np.ndarray, masks: range | np.ndarray) -> tuple[range | np.n
     own_bits = has.astype(np.uint64) << (np.cumsum(has) - has).astype(np.uint64)
     if not isinstance(masks, range):
         return np.unique(member_sums(own_bits, masks), return_inverse=True)
-    places, filled = np.zeros(len(masks), np.intp), 1
+    places, filled = np.zeros(len(masks), np.uint32), 1
     for bit in own_bits[: len(masks).bit_length() - 1]:
         np.add(places[:filled], int(bit), out=places[filled : 2 * filled])
         filled *= 2
     first = int(member_sums(own_bits, masks[:1])[0])
     return range(first, first + int(places[-1]) + 1), places
+
+
+@jit
+def _add_weighted(sums: np.ndarray, values: np.ndarray, places: np.ndarray | None, weight: float) -> None:
+    for at in range(len(sums)):
+        sums[at] += weight * (values[at] if places is None else values[places[at]])

@@ -23,6 +23,7 @@ from gpuens.engine.engine import Engine
 from gpuens.engine.problem import MOST_DETECTORS
 from gpuens.engine.subsets import as_array
 from gpuens.errors import InputError
+from gpuens.jit import jit
 from gpuens.procedures.registry import Procedure
 from gpuens.selection import frames
 from gpuens.selection.frames import Frame
@@ -197,12 +198,14 @@ class PanelSearch:
         self.evaluated += int(allowed.sum()) * len(procedures)
         prices = frames.member_sums(self._prices[columns], masks)
         steps = (2 * np.log2(np.maximum(seconds / _SHORTEST_SECONDS, 1))).astype(np.int64)
-        sums = self._panel.fold_sums(procedures, frame)
+        sums, barred = self._panel.fold_sums(procedures, frame), np.flatnonzero(~allowed)
         for row, procedure in enumerate(procedures):
             for chooser, best in enumerate(self.best):
                 flag = 1 << (row * len(self.best) + chooser)
                 values = self._panel.mean(sums[row], chooser)
-                values[~allowed if reached_by is None else ~allowed | (reached_by & np.uint64(flag) == 0)] = -np.inf
+                values[barred] = -np.inf
+                if reached_by is not None:
+                    values[reached_by & np.uint64(flag) == 0] = -np.inf
                 self._keep(best.by_price, prices, procedure, frame, values, sizes)
                 if self._limits.seconds:
                     self._keep(best.by_seconds, steps, procedure, frame, values, sizes)
@@ -219,15 +222,22 @@ class PanelSearch:
         sizes: np.ndarray,
     ) -> None:
         """Update the best of each key. Of equal values the smaller subset wins, and then the one that came first."""
-        highest = np.zeros(keys.max() + 1)
-        np.maximum.at(highest, keys, values)
-        winners = np.flatnonzero(values == highest.take(keys))
-        winners = winners[np.argsort(sizes[winners], kind="stable")]
-        for at in winners[np.unique(keys[winners], return_index=True)[1]]:
+        for at in _winners(keys, values, sizes):
             key, value = int(keys[at]), float(values[at])
             if key not in best or (value, -int(sizes[at])) > (best[key].value, -len(best[key].members)):
                 members = tuple(self._names[column] for column in frames.columns_of(frame.subset(at)))
                 best[key] = Candidate(procedure.name, members, value)
+
+
+@jit
+def _winners(keys: np.ndarray, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return the position of the best value of each key that has a finite one."""
+    highest, places = np.full(keys.max() + 1, -np.inf), np.full(keys.max() + 1, -1)
+    for at, key in enumerate(keys):
+        ties = values[at] == highest[key] and places[key] >= 0 and sizes[at] < sizes[places[key]]
+        if values[at] > highest[key] or ties:
+            highest[key], places[key] = values[at], at
+    return places[places >= 0]
 
 
 class Search(PanelSearch):
