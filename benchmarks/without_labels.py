@@ -38,6 +38,7 @@ ROWS, FEWEST_ANOMALIES, SEEDS = 3000, 20, 5
 GROUPS = 4  # of sources, each left out of the choice together
 PAPER = "paper,-deepsvdd,-autoencoder"  # the two neural detectors would take ten times as long as all the rest
 RIVALS = {"clean": "5 neighbours", "contaminated": "Isolation Forest"}
+BEST_SINGLES = {"clean": "gp", "contaminated": "anne:p=1:view=minmax:trim=0.1"}  # as scripts/make_presets.py reports
 KEY = ["training", "method", "dataset", "seed"]
 
 
@@ -151,6 +152,7 @@ def main(adbench: Path, preset_scores: Path, output: Path, published: Path | Non
         "preset": lambda case: ensemble(case, case.training),
         "preset, source left out": source_left_out,
         "detect": detect,
+        "yano's best single": lambda case: ensemble(case, BEST_SINGLES[case.training]),
         "5 neighbours": neighbours,
         "Isolation Forest": forest,
         "ADEngine": ad_engine,
