@@ -44,18 +44,6 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
-def vector_at(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: ir.VectorType) -> Any:
-    """For intrinsics: the address of a vector that starts `offset` elements into a contiguous array."""
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
-
-
-def broadcast(builder: Any, value: Any, lanes: int) -> Any:
-    """For intrinsics: a vector with `value` in every lane."""
-    first = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), lanes), None))
-
-
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a × b + c, rounded once."""

@@ -69,3 +69,11 @@ KERNEL void pick(const i64* counts, int procedures, int subsets, const i64* posi
     const i64 index = thread_index();
     if (index < procedures * picks) picked[index] = counts[index / picks * subsets + positions[index % picks]];
 }
+
+// Moves bit j of each mask to targets[j]. Twin: engine.problem.Problem.given_masks.
+KERNEL void move_bits(const u64* masks, i64 count, const i64* targets, u64* moved) {
+    if (thread_index() >= count) return;
+    u64 result = 0;
+    for (u64 rest = masks[thread_index()]; rest; rest &= rest - 1) result |= 1ull << targets[lowest_bit(rest)];
+    moved[thread_index()] = result;
+}

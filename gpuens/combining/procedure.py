@@ -14,7 +14,7 @@ from gpuens.engine.problem import MOST_DETECTORS
 from gpuens.errors import InputError
 from gpuens.procedures import statistics
 from gpuens.procedures.forest import MOST_ROWS, TREES, Forest, draw_samples, prepare_forest
-from gpuens.procedures.normalisers import Affine, Rank, fit_normaliser
+from gpuens.procedures.normalisers import Affine, Rank, fit_minmax
 from gpuens.procedures.registry import Procedure, resolve
 from gpuens.procedures.statistics import Statistics
 from gpuens.storable import require, storable
@@ -63,7 +63,7 @@ class Learned:
         reference = weights = covariance = samples = np.zeros(0)
         normaliser = None
         if procedure.normaliser == "logit":
-            normaliser = fit_normaliser("minmax", known.scores)
+            normaliser = fit_minmax(known.scores)
         elif not procedure.normalise:
             normaliser = known.normaliser(procedure.normaliser)
         if procedure.family in _COMPARING_WITH_THE_REFERENCE or procedure.normalise:
@@ -111,31 +111,35 @@ class _Rows(NamedTuple):
 
 @storable
 class FrozenProcedure(Rule):
-    """All of some detectors under one procedure. It uses no labels. Many members are cut into `parts`."""
+    """All of some detectors under one procedure. It uses no labels.
+
+    It works on the members in the engine's `order`, that of their names. Many members are cut into `parts`.
+    """
 
     name: str
+    order: np.ndarray
     parts: tuple[Learned, ...]
 
     def __post_init__(self) -> None:
         one_procedure(self.name)  # a user's own must have been registered again
 
     @classmethod
-    def of(cls, scores: Scores, procedure: Procedure, seed: int) -> "FrozenProcedure":
+    def of(cls, scores: Scores, procedure: Procedure, seed: int, order: np.ndarray) -> "FrozenProcedure":
         width = len(scores.names)
         if width > MOST_DETECTORS and procedure.family not in ("sum", "extreme"):
             raise InputError(
                 f"{procedure.name} combines at most {MOST_DETECTORS} detectors, not {width}. "
                 "mean, max, min, pow and threshold take any number."
             )
-        known = (Statistics(scores.scores[:, s], scores.reference[:, s], scores.names[s], seed) for s in _spans(width))
-        return cls(procedure.name, tuple(Learned.of(part, procedure) for part in known))
+        known = (Statistics.of(scores, order[span], seed) for span in _spans(width))
+        return cls(procedure.name, order, tuple(Learned.of(part, procedure) for part in known))
 
     @cached_property
     def _procedure(self) -> Procedure:
         return one_procedure(self.name)
 
     def score(self, columns: np.ndarray, rows_are_reference: bool = False) -> np.ndarray:
-        procedure, rows = self._procedure, columns.shape[1]
+        procedure, rows, columns = self._procedure, columns.shape[1], columns[self.order]
         ranking = np.empty((len(self.parts), 1, 1, rows))
         for span, learned, out in zip(_spans(len(columns)), self.parts, ranking, strict=True):
             if learned.weights.size:
@@ -147,22 +151,22 @@ class FrozenProcedure(Rule):
         return self._finish(reduce(_ACROSS_PARTS.get(procedure.combiner, np.add), ranking[:, 0, 0]), len(columns))
 
     def recipe(self) -> dict[str, Any]:
-        procedure, first = self._procedure, self.parts[0]
+        procedure, first, back = self._procedure, self.parts[0], np.argsort(self.order)
         recipe: dict[str, Any] = {"combiner": procedure.combiner, "normaliser": procedure.normaliser}
         normalisers = [part.normaliser for part in self.parts]
         references = [part.reference for part in self.parts if part.reference.size]
         if affine := [normaliser for normaliser in normalisers if isinstance(normaliser, Affine)]:
-            recipe["shift"] = np.concatenate([normaliser.shift for normaliser in affine]).tolist()
-            recipe["scale"] = np.concatenate([normaliser.scale for normaliser in affine]).tolist()
+            recipe["shift"] = np.concatenate([normaliser.shift for normaliser in affine])[back].tolist()
+            recipe["scale"] = np.concatenate([normaliser.scale for normaliser in affine])[back].tolist()
             recipe["limit"] = affine[0].limit if np.isfinite(affine[0].limit) else None
         if first.weights.size:
-            recipe["weights"] = first.weights[0].tolist()
+            recipe["weights"] = first.weights[0, back].tolist()
         elif first.covariance.size:
-            recipe["covariance"] = first.covariance.tolist()
+            recipe["covariance"] = first.covariance[np.ix_(back, back)].tolist()
         elif procedure.family == "grouped":
-            recipe["order"] = first.group_order.tolist()
+            recipe["order"] = self.order[first.group_order].tolist()
         if references := references or [rank.ascending for rank in normalisers if isinstance(rank, Rank)]:
-            recipe |= {"reference": np.vstack(references).T.tolist(), "seed": first.seed}
+            recipe |= {"reference": np.vstack(references)[back].T.tolist(), "seed": first.seed}
         return recipe
 
     def _finish(self, ranking: np.ndarray, members: int) -> np.ndarray:
@@ -170,7 +174,7 @@ class FrozenProcedure(Rule):
         match self._procedure.family:
             case "sum":
                 return (ranking / members) ** (1 / self._procedure.power)
-            case "extreme" | "median":
+            case "median":
                 return ranking / 2
             case "knn":
                 return np.sqrt(ranking)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from gpuens.errors import InputError
 
 LABEL_NAMES = frozenset(
@@ -38,6 +40,16 @@ def is_id(name: str) -> bool:
 def is_saved_index(name: str) -> bool:
     """Say whether a name is one that a DataFrame's index gets when it is saved and read back."""
     return bool(_SAVED_INDEX.fullmatch(key(name)))
+
+
+def name_order(names: Sequence[str]) -> np.ndarray:
+    """Return the positions of some names, sorted with their numbers as numbers: d2 comes before d10."""
+
+    def parts(at: int) -> tuple[list[str | int], str]:
+        pieces = re.split(r"([0-9]{1,18})", names[at])
+        return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], names[at]
+
+    return np.array(sorted(range(len(names)), key=parts), np.int64)
 
 
 def default_names(width: int) -> list[str]:

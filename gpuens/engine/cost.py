@@ -16,17 +16,19 @@ from gpuens.procedures.registry import Procedure
 
 # Nanoseconds per step (see `_steps`) on one 2021 server core, and on an H100.
 _NANOSECONDS = {
-    "cpu": {"sum": 0.25, "extreme": 0.5, "median": 0.5, "grouped": 1, "weighted": 0.6, "gaussian": 0.13, "knn": 1.7,
-            "iforest": 0.9, "custom": 1},
+    "cpu": {"sum": 0.2, "extreme": 0.25, "median": 0.4, "grouped": 1, "weighted": 0.6, "gaussian": 0.13, "knn": 0.45,
+            "iforest": 0.25, "custom": 1},
     "cuda": {"sum": 5e-4, "extreme": 6e-4, "median": 8e-4, "grouped": 2e-3, "weighted": 2e-3, "gaussian": 4e-4,
              "knn": 3e-3, "iforest": 9e-4},
 }  # fmt: skip
-_EXACT_SORT_FACTOR = 5  # average precision, and very many rows, sort float64 scores
-_MOST_QUICK_ROWS = 1 << 15
-_MOST_CACHED_REFERENCE_ROWS = 1728  # beyond, knn reads every member's column for every subset
+_MOST_SORTED_ROWS = 1 << 15  # the CPU's sums of positions must fit 32 bits
+_STEPS_PER_NORMAL, _STEPS_PER_ANOMALY = 8, 90  # of counting into gaps
+_PRECISION_FACTOR = 1.3
+_EXACT_SORT_FACTOR = 5  # on a card, very many rows sort float64 scores
+_MOST_CACHED_REFERENCE_ROWS = 1728  # beyond, a card reads every member's column for every subset
+_SCANNED_REFERENCE_ROWS = 600  # beyond, the CPU skips most of them
 _ZETA_NANOSECONDS_PER_PAIR_STEP = 10
 _ZETA_NANOSECONDS_PER_SUBSET = 30
-_SHARED_SUMS_GAIN = 3  # on the CPU, consecutive masks share most of their additions
 _NANOSECONDS_TO_RANK_A_SUBSET = 60
 _SETUP_NANOSECONDS_PER_COLUMN = 60_000
 _SETUP_NANOSECONDS_PER_SCORE = 40
@@ -54,7 +56,7 @@ def work(shape: Shape, procedures: Sequence[Procedure], subsets: int, consecutiv
     return ranking + 1e9 * seconds("cpu", shape, procedures, subsets, consecutive)
 
 
-def setting_up(shape: Shape) -> float:
+def setting_up(shape: Problem | Shape) -> float:
     """Count the work of making a problem ready, in the unit of `work`."""
     per_column = _SETUP_NANOSECONDS_PER_COLUMN + (shape.rows + shape.reference_rows) * _SETUP_NANOSECONDS_PER_SCORE
     return shape.width * per_column
@@ -67,8 +69,6 @@ def seconds(
     total = 0.0
     for procedure, *_ in share_work(procedures):
         direct = subsets * _steps(backend, problem, procedure) * _NANOSECONDS[backend][procedure.family] * 1e-9
-        if backend == "cpu" and consecutive and procedure.family == "sum" and problem.metric == "auc":
-            direct /= _SHARED_SUMS_GAIN
         transform = backend == "cpu" and consecutive and _has_transform(problem, procedure)
         total += min(direct, _transform_seconds(problem, subsets)) if transform else direct
     return total
@@ -89,18 +89,32 @@ def _transform_seconds(problem: Problem | Shape, subsets: int) -> float:
     return (pair_steps * _ZETA_NANOSECONDS_PER_PAIR_STEP + subsets * _ZETA_NANOSECONDS_PER_SUBSET) * 1e-9
 
 
+def counts_by_sorting(problem: Problem | Shape) -> bool:
+    """Whether the CPU sorts all rows, or only the anomalies and counts the normal rows into their gaps."""
+    return problem.rows <= _MOST_SORTED_ROWS and _sorting_steps(problem) < _gap_steps(problem)
+
+
+def _sorting_steps(problem: Problem | Shape) -> float:
+    return (problem.rows + 20) * log2(problem.rows + 20) * (_PRECISION_FACTOR if problem.metric == "ap" else 1)
+
+
+def _gap_steps(problem: Problem | Shape) -> float:
+    return (problem.normals + 100) * _STEPS_PER_NORMAL + problem.anomalies * _STEPS_PER_ANOMALY
+
+
 def _steps(backend: str, problem: Problem | Shape, procedure: Procedure) -> float:
-    rows, members = problem.rows, problem.width / 2
-    # The CPU need only order the rarer class, so with rare anomalies its cost grows about as the rows do.
-    ordered = 2 * min(problem.anomalies, problem.normals) if backend == "cpu" else rows
-    exact = problem.metric == "ap" or ordered > _MOST_QUICK_ROWS
-    counting = (rows + 20) * log2(ordered + 20) * (_EXACT_SORT_FACTOR if exact else 1)
-    per_distance = max(1, members / 4) if problem.reference_rows > _MOST_CACHED_REFERENCE_ROWS else 1
+    rows, members, known = problem.rows, problem.width / 2, problem.reference_rows
+    if backend == "cpu":
+        counting = _sorting_steps(problem) if counts_by_sorting(problem) else _gap_steps(problem)
+        distances = min(known, (known * _SCANNED_REFERENCE_ROWS) ** 0.5) + 100
+    else:
+        counting = _sorting_steps(problem) * (_EXACT_SORT_FACTOR if rows > _MOST_SORTED_ROWS else 1)
+        distances = (known + 100) * (max(1, members / 4) if known > _MOST_CACHED_REFERENCE_ROWS else 1)
     sample = min(problem.reference_rows, MOST_ROWS)
     return counting + {
         "weighted": 100 * members**2,
         "gaussian": (rows + members) * members**2,
-        "knn": rows * (problem.reference_rows + 100) * per_distance,
+        "knn": rows * distances,
         "iforest": TREES * (rows * log2(sample) + 150 * sample**0.6),
         "custom": 2e7 if procedure.name == "exemplar" else 2e4 + 10 * rows * members,
     }.get(procedure.family, 0)

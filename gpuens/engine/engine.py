@@ -1,6 +1,6 @@
 """The engine: chooses a backend and evaluates or summarises subsets on it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from gpuens.engine import cost
 from gpuens.engine.backend import Backend, by_family
 from gpuens.engine.cpu.backend import CpuBackend
 from gpuens.engine.problem import Problem
-from gpuens.engine.subsets import Masks, check_masks
+from gpuens.engine.subsets import Masks, as_array, check_masks
 from gpuens.engine.summary import Summary, finish
 from gpuens.errors import BackendError, InputError
 from gpuens.notices import log
@@ -94,12 +94,13 @@ class Engine:
     ) -> np.ndarray:
         """Return the metric of each procedure and mask, as float64 (procedures, masks)."""
         values = np.empty((len(procedures), len(masks))) if out is None else out
+        own, places = _arranged(problem, masks)
         for backend, share, part in self._calls(procedures, len(masks), keep=True):
-            counts = backend.run(problem, share, masks[part], None, True).counts
+            counts = backend.run(problem, share, own[part], None, True).counts
             assert counts is not None
             for row, procedure in enumerate(procedures):
                 if procedure in share:
-                    np.divide(counts[share.index(procedure)], problem.scale, out=values[row, part])
+                    values[row, places(part)] = counts[share.index(procedure)] / problem.scale
         return values
 
     def summarise(
@@ -110,16 +111,21 @@ class Engine:
         sizes: tuple[int, int],
         keep: bool = False,
     ) -> Results:
-        """Summarise distinct masks. `sizes` are the least and greatest size that count; `keep` returns all values."""
+        """Summarise distinct masks. `sizes` are the least and greatest size that count; `keep` returns all values.
+
+        Without `keep`, a range is a stretch of the enumeration of all subsets in the backends' own order, in which
+        neighbours share their work. Ranges that tile the whole enumeration still cover each subset once.
+        """
         results = Results({}, {procedure.name: np.empty(len(masks)) for procedure in procedures if keep})
+        own, places = (masks, _same) if isinstance(masks, range) and not keep else _arranged(problem, masks)
         for backend, share, part in self._calls(procedures, len(masks), keep):
-            counts, totals = backend.run(problem, share, masks[part], sizes, keep)
+            counts, totals = backend.run(problem, share, own[part], sizes, keep)
             assert totals is not None
             for row, (procedure, summary) in enumerate(zip(share, finish(totals, problem), strict=True)):
                 earlier = results.summaries.get(procedure.name)
                 results.summaries[procedure.name] = earlier + summary if earlier else summary
                 if counts is not None:
-                    results.auc[procedure.name][part] = counts[row] / problem.scale
+                    results.auc[procedure.name][places(part)] = counts[row] / problem.scale
         return results
 
     def _route(self, procedures: Sequence[Procedure]) -> list[tuple[Backend, list[Procedure]]]:
@@ -127,7 +133,8 @@ class Engine:
         distinct = list(dict.fromkeys(procedures))
         on_card = [procedure for procedure in distinct if self.name == "cuda" and not procedure.is_custom]
         on_host = by_family([procedure for procedure in distinct if procedure not in on_card])
-        return [(self._main, on_card)] * bool(on_card) + [(self._cpu, family) for family in on_host]
+        routes: list[tuple[Backend, list[Procedure]]] = [(self._cpu, family) for family in on_host]
+        return [(self._main, on_card), *routes] if on_card else routes
 
     def _calls(
         self, procedures: Sequence[Procedure], masks: int, keep: bool
@@ -137,6 +144,21 @@ class Engine:
             step = min(_MASKS_PER_CALL[backend.name], _COUNTS_PER_CALL // len(share) if keep else masks)
             for start in range(0, masks, max(step, 1)):
                 yield backend, share, slice(start, start + step)
+
+
+def _arranged(problem: Problem, masks: Masks) -> tuple[Masks, Callable[[slice], slice | np.ndarray]]:
+    """Return the masks as backends take them, and a function that says where a part of those stands among `masks`."""
+    if problem.in_order:
+        return masks, _same
+    if isinstance(masks, range) and len(masks) + masks.start == 1 << problem.width and masks.start <= 1:
+        return masks, lambda part: problem.given_masks(as_array(masks[part])) - np.uint64(masks.start)
+    own = problem.own_masks(as_array(masks))
+    rising = np.argsort(own)
+    return own[rising], rising.__getitem__
+
+
+def _same(part: slice) -> slice:
+    return part
 
 
 def evaluate(

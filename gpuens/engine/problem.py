@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuens.data.matrix import ScoreMatrix
+from gpuens.data.names import name_order
 from gpuens.errors import InputError
 from gpuens.procedures.statistics import Statistics
 
@@ -31,8 +32,11 @@ class Problem:
 
     Attributes
     ----------
+    order : int ndarray
+        The matrix's columns in the order of their names. Backends work in this order, and so do their masks, so that
+        rounding, ties and random draws do not depend on how a pool's columns happen to be arranged.
     columns : ndarray of shape (width, rows)
-        Raw test scores, with the anomalies' rows first.
+        Raw test scores in that order, with the anomalies' rows first.
     slack : int
         How far rounding can set two equal counts apart.
     group_bits : int
@@ -55,6 +59,8 @@ class Problem:
         ):
             if size > most:
                 raise InputError(f"{matrix.name} has {size:,} {what}; the limit is {most:,}.")
+        self.order = name_order(matrix.names)
+        self.in_order = bool((self.order == np.arange(self.width)).all())
         self.anomalies = int(np.count_nonzero(matrix.labels))
         self.normals = self.rows - self.anomalies
         self.precision_unit = 1 << (52 - self.anomalies.bit_length())
@@ -65,8 +71,15 @@ class Problem:
 
     @cached_property
     def statistics(self) -> Statistics:
-        matrix = self.matrix
-        return Statistics(matrix.scores, matrix.reference if matrix.has_reference else None, matrix.names, self.seed)
+        return Statistics.of(self.matrix, self.order, self.seed)
+
+    def own_masks(self, masks: np.ndarray) -> np.ndarray:
+        """Turn masks of the matrix's columns into those that backends take."""
+        return masks if self.in_order else _move_bits(masks, np.argsort(self.order))
+
+    def given_masks(self, masks: np.ndarray) -> np.ndarray:
+        """Undo `own_masks`."""
+        return masks if self.in_order else _move_bits(masks, self.order)
 
     @cached_property
     def row_order(self) -> np.ndarray:
@@ -82,8 +95,8 @@ class Problem:
 
     @cached_property
     def singles(self) -> np.ndarray:
-        """The count of each detector alone, on its raw scores."""
-        return np.array([self._count(column) for column in self.columns], np.int64)
+        """The count of each detector alone, on its raw scores, in the matrix's order."""
+        return np.array([self._count(self.columns[at]) for at in np.argsort(self.order)], np.int64)
 
     def _count(self, column: np.ndarray) -> int:
         anomalies, normals = np.sort(column[: self.anomalies]), np.sort(column[self.anomalies :])
@@ -92,3 +105,13 @@ class Problem:
             return int(beaten.sum() + normals.searchsorted(anomalies, "right").sum())
         found = self.anomalies - anomalies.searchsorted(anomalies, "left")
         return int(np.rint(found * float(self.precision_unit) / (found + self.normals - beaten)).sum())
+
+
+def _move_bits(masks: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Move bit j of every mask to ``targets[j]``, by a table for each byte."""
+    moved, parts = np.zeros(len(masks), np.uint64), masks.astype("<u8").view(np.uint8).reshape(-1, 8)
+    for byte, start in enumerate(range(0, len(targets), 8)):
+        places = np.uint64(1) << targets[start : start + 8].astype(np.uint64)
+        has_bit = np.arange(256)[:, None] >> np.arange(len(places)) & 1
+        moved |= (has_bit.astype(np.uint64) @ places)[parts[:, byte]]
+    return moved

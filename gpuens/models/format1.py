@@ -49,7 +49,9 @@ def migrate(file: ModelFile, path: PathLike) -> Model:
 
 
 def _freeze(matrix: ScoreMatrix, procedure: str, seed: int) -> Frozen:
-    return freeze_head(matrix, rows_per_centre=1) if procedure == SUPERVISED else freeze(matrix, procedure, seed)
+    if procedure == SUPERVISED:
+        return freeze_head(matrix, rows_per_centre=1)
+    return freeze(matrix, procedure, seed, order=np.arange(len(matrix.names)))
 
 
 def _members(

@@ -17,8 +17,9 @@ class Affine:
     limit: float = np.inf
 
     def __call__(self, columns: np.ndarray) -> np.ndarray:
-        values = (columns - self.shift[:, None]) / self.scale[:, None]
-        return np.clip(values, -self.limit, self.limit, out=values)
+        values = columns - self.shift[:, None]
+        values /= self.scale[:, None]
+        return values if self.limit == np.inf else values.clip(-self.limit, self.limit, out=values)
 
 
 @storable
@@ -33,24 +34,29 @@ class Rank:
         return np.array(twice) / (2.0 * self.ascending.shape[1])
 
 
-def fit_normaliser(name: str, reference: np.ndarray) -> Affine | Rank:
-    """Fit a built-in normaliser. `reference`, and what the result is called on, are (detectors, rows)."""
+def fit_sorted(name: str, ascending: np.ndarray) -> Affine | Rank:
+    """Fit a built-in normaliser on the sorted reference scores. Both they and its input are (detectors, rows).
+
+    Sums of sorted values do not depend on the order of the rows, so columns of equal values get equal constants.
+    """
     if name == "rank":
-        return Rank(np.sort(reference, axis=1))
+        return Rank(ascending)
     if name == "minmax":
-        return Affine(reference.min(axis=1), np.ptp(reference, axis=1))
-    # Summing row after row, as NumPy does down the columns of a table, gives the constants that users would compute.
-    table = np.ascontiguousarray(reference.T)
-    mean = table.cumsum(axis=0)[-1] / len(table)
+        return fit_minmax(ascending[:, [0, -1]])
+    mean = ascending.mean(axis=1)
     if name == "simple":
-        magnitude = np.abs(reference).mean(axis=1)
+        magnitude = np.abs(ascending).mean(axis=1)
         return Affine(np.zeros_like(mean), np.where(np.abs(mean) > 1e-12 * magnitude, np.abs(mean), magnitude))
-    deviation = np.sqrt(np.square(table - mean).cumsum(axis=0)[-1] / len(table))
-    return Affine(mean, deviation, {"zscore": np.inf, "clip1": 1.0, "clip2": 2.0}[name])
+    return Affine(mean, ascending.std(axis=1), {"zscore": np.inf, "clip1": 1.0, "clip2": 2.0}[name])
 
 
-def fit_zscore(reference: np.ndarray) -> Affine:
-    """`fit_normaliser` for ``zscore``."""
-    zscore = fit_normaliser("zscore", reference)
+def fit_minmax(columns: np.ndarray) -> Affine:
+    """Fit ``minmax`` on (detectors, rows) in any order."""
+    return Affine(columns.min(axis=1), np.ptp(columns, axis=1))
+
+
+def fit_zscore(columns: np.ndarray) -> Affine:
+    """Fit ``zscore`` on (detectors, rows) in any order."""
+    zscore = fit_sorted("zscore", np.sort(np.ascontiguousarray(columns)))
     assert isinstance(zscore, Affine)
     return zscore

@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuens.data.matrix import Scores
 from gpuens.errors import InputError
 from gpuens.procedures.forest import Forest, draw_samples, prepare_forest
-from gpuens.procedures.normalisers import Affine, Rank, fit_normaliser
+from gpuens.procedures.normalisers import Affine, Rank, fit_minmax, fit_sorted
 from gpuens.procedures.registry import NEIGHBOURS, Procedure
 from gpuens.user_code import in_users_code
 
+_ROWS_PER_PIECE = 1024
 _RIDGE = 1e-6
 _GREEDY_TOP = 5
 _LOGIT_MARGIN = 1e-4
@@ -33,22 +35,28 @@ class Targets(NamedTuple):
 
 
 class Statistics:
-    """Lazily fitted statistics of test scores and reference scores, both given as (rows, detectors).
+    """Lazily fitted statistics of test scores and reference scores."""
 
-    Without `reference`, the test rows serve as it.
-    """
-
-    def __init__(self, scores: np.ndarray, reference: np.ndarray | None, names: Sequence[str], seed: int) -> None:
-        self.scores = np.array(scores.T, dtype=np.float64, order="C")
-        self.reference = self.scores if reference is None else np.array(reference.T, dtype=np.float64, order="C")
-        self.names, self.seed = names, seed
+    def __init__(self, scores: np.ndarray, reference: np.ndarray, names: Sequence[str], seed: int) -> None:
+        self.scores, self.reference, self.names, self.seed = scores, reference, names, seed
         self._normalisers: dict[str, Affine | Rank] = {}
+
+    @classmethod
+    def of(cls, known: Scores, columns: np.ndarray, seed: int) -> "Statistics":
+        """Take some columns. Without reference rows, the test rows serve as them."""
+        scores = _transposed(known.scores, columns)
+        reference = _transposed(known.reference, columns) if known.has_reference else scores
+        return cls(scores, reference, [known.names[at] for at in columns], seed)
 
     def normaliser(self, name: str) -> Affine | Rank:
         """Return a fitted built-in normaliser."""
         if name not in self._normalisers:
-            self._normalisers[name] = fit_normaliser(name, self.reference)
+            self._normalisers[name] = fit_sorted(name, self._ascending)
         return self._normalisers[name]
+
+    @cached_property
+    def _ascending(self) -> np.ndarray:
+        return np.sort(self.reference)
 
     def normalise(self, procedure: Procedure, columns: np.ndarray) -> np.ndarray:
         """Apply a procedure's normaliser to raw scores."""
@@ -60,7 +68,7 @@ class Statistics:
 
     def logit(self, columns: np.ndarray) -> np.ndarray:
         """Return the responses of `irt`."""
-        return responses(fit_normaliser("minmax", self.scores)(columns))
+        return responses(fit_minmax(self.scores)(columns))
 
     def neighbour_ranks(self, rows_are_reference: bool) -> np.ndarray:
         return neighbour_ranks(self.reference.shape[1], rows_are_reference)
@@ -133,6 +141,14 @@ def detector_keys(names: Sequence[str], seed: int) -> np.ndarray:
     """Return a random uint64 per detector. It follows the name, so a subset draws alike in any pool."""
     digests = (hashlib.blake2b(repr((seed, name)).encode(), digest_size=8).digest() for name in names)
     return np.array([int.from_bytes(digest) for digest in digests], np.uint64)
+
+
+def _transposed(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return some columns as rows. A few thousand rows at a time stay in the cache, which is several times as quick."""
+    out = np.empty((len(columns), len(table)))
+    for start in range(0, len(table), _ROWS_PER_PIECE):
+        out[:, start : start + _ROWS_PER_PIECE] = table[start : start + _ROWS_PER_PIECE].T[columns]
+    return out
 
 
 def _gram(columns: np.ndarray) -> np.ndarray:

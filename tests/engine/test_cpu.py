@@ -1,17 +1,22 @@
 """The CPU backend against scikit-learn, SciPy and NumPy."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from gpuens import PROCEDURES, ScoreMatrix, evaluate
 from gpuens.engine import cost
-from gpuens.engine.cpu import extreme
-from gpuens.engine.cpu.counting import Counter
+from gpuens.engine.cpu import counting, extreme, gaps, routes
 from gpuens.engine.cpu.scorers import make_scorer
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import Problem
 from gpuens.procedures.registry import resolve
+from gpuens.vectors import LANES
 from tests import oracle
 from tests.matrices import KINDS, make_matrix, some_masks
 
@@ -57,16 +62,23 @@ def test_auc_of_every_procedure(matrix):
 
 
 @pytest.mark.parametrize("metric", ["auc", "ap"])
-@pytest.mark.parametrize("rows", [2, 7, 8, 9, 16, 17, 33, 100, 129, 257, 700, 1025, 4100, 65536, 65537])
+@pytest.mark.parametrize("rows", [2, 7, 8, 9, 16, 17, 33, 100, 129, 257, 700, 1025, 4100, 32768])
 def test_counting_is_exact(rows, metric):
     random = np.random.default_rng(rows)
-    anomalies = rows - 1 if rows == 65536 else random.integers(1, rows)
-    labels, x = np.arange(rows) < anomalies, random.normal(size=(11, rows))
+    anomalies = rows // 2 if rows == 32768 else random.integers(1, rows)
+    labels, x = np.arange(rows) < anomalies, random.normal(size=(19, rows))
     x[1], x[2], x[3], x[4] = x[1].round(), (30 * x[2]).round(), x[3].clip(-0.1, 0.3), 1 + 1e-12 * x[4].round(1)
     x[5], x[6], x[7], x[8] = 1e200 * x[5], 1e-200 * x[6], np.copysign(0, x[7]), x[8].round() + 1e-10 * (x[9] > 1)
     problem = Problem(ScoreMatrix(x[:1].T, labels), metric)
-    counts = np.empty(len(x), np.int64)
-    Counter(problem)(x.copy(), counts)
+    x[11, ::3], x[12], x[13, -1] = x[11, 0] + 1e-9 * x[10, ::3].round(), np.exp(20 * x[12]), x[13, 0] - 1e-11
+    x[14, 1::7], x[15] = (
+        x[14, 0] + 1e-9 * (np.arange(len(x[14, 1::7])) < 3),
+        (3 * x[15]).round() / 10 + 0.1 * (x[16] > 0),
+    )
+    x[17, :: max(1, rows // 9)] = 0.5 + 1e-10 * x[18, :: max(1, rows // 9)].round()
+    counts = gaps.count_by_gaps(problem, x)
+    if rows >= LANES:
+        np.testing.assert_array_equal(counting.count(problem, x, counting.Room.of(problem)), counts)
     expected = [(roc_auc_score if metric == "auc" else average_precision_score)(labels, row) for row in x]
     np.testing.assert_allclose(counts / problem.scale, expected, rtol=0, atol=1e-11)
     assert problem.singles[0] == counts[0]
@@ -102,7 +114,7 @@ def test_the_transform_beyond_one_cache_block():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("reference", [2, 11, 12, 100, 101, 102, 700, None])
+@pytest.mark.parametrize("reference", [2, 11, 12, 100, 101, 102, 129, 700, 3000, None])
 def test_neighbour_distances(kind, reference):
     matrix, masks = make_matrix(kind, 20, 110, 4, reference), [1, 2, 3, 15, 14, 4]
     masks = [mask for mask in masks if mask < 1 << len(matrix.names)]
@@ -156,3 +168,80 @@ def test_random_procedures_follow_the_seed_and_the_members_names():
     np.testing.assert_array_equal(evaluate(members, names, [15], "cpu", seed=1), first)
     others = np.hstack([evaluate(matrix, names, [0b110110], "cpu", seed=seed) for seed in range(2, 8)])
     assert (others != first).any(axis=1).all()
+
+
+@pytest.mark.parametrize("metric", ["auc", "ap"])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("reference", [40, 1500, None])
+def test_neighbours_in_float32_give_the_counts_of_float64(kind, reference, metric):
+    matrix = make_matrix(kind, 70, 110, 7, reference)
+    problem, procedures = Problem(matrix, metric), resolve("knn:*")
+    for masks in (np.arange(3, 70, dtype=np.uint64), some_masks(matrix, 21)):
+        exact = np.empty((5, len(masks), problem.rows))
+        make_scorer(problem, procedures)(masks, exact)
+        expected = np.array([gaps.count_by_gaps(problem, scores) for scores in exact]) / problem.scale
+        np.testing.assert_array_equal(Engine("cpu", 1).values(problem, procedures, masks), expected)
+
+
+def test_neighbours_beyond_the_range_of_float32():
+    random = np.random.default_rng(0)
+    reference = np.r_[random.normal(size=(150, 2)), 1e-25 * random.normal(size=(150, 2))]
+    scores = random.normal(size=(60, 2)) * 10.0 ** random.integers(-28, 28, size=(60, 1))
+    matrix = ScoreMatrix(scores, np.arange(60) % 2, np.r_[reference, -reference])
+    for name, found, auc in zip(
+        resolve("knn:*"), scores_of(matrix, "knn:*", [3]), evaluate(matrix, "knn:*", [3]), strict=True
+    ):
+        z, known = (Problem(matrix).statistics.normaliser("zscore")(x.T).T for x in (matrix.scores, matrix.reference))
+        np.testing.assert_allclose(np.sqrt(found[0]), np.sort(cdist(z, known))[:, name.neighbour - 1], rtol=1e-12)
+        assert auc[0] == pytest.approx(roc_auc_score(matrix.labels, found[0]), abs=1e-12)
+
+
+@pytest.mark.parametrize("metric", ["auc", "ap"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_tiles_give_the_counts_of_whole_rows(kind, metric, monkeypatch):
+    matrix, names = make_matrix(kind, 25, 700, 9), "mean:zscore,pow3:clip1,median:minmax,min:rank,gaussian"
+    masks = np.r_[np.arange(40, 90, dtype=np.uint64), some_masks(matrix, 30)]
+    monkeypatch.setattr(cost, "counts_by_sorting", lambda problem: True)
+    whole = evaluate(matrix, names, masks, "cpu", metric=metric)
+    monkeypatch.setattr(cost, "counts_by_sorting", lambda problem: False)
+    monkeypatch.setattr(routes, "_TILE_ROWS", 96)
+    monkeypatch.setattr(routes, "_TILED_TOGETHER", 19)
+    np.testing.assert_array_equal(evaluate(matrix, names, masks, "cpu", metric=metric), whole)
+
+
+@pytest.mark.parametrize("procedure", ["median:zscore", "median:simple", "max:zscore", "min:clip2"])
+def test_votes_give_one_auc_in_any_row_order(procedure):
+    random, labels = np.random.default_rng(0), np.arange(300) % 10 == 0
+    votes = ((random.normal(size=(300, 5)) + labels[:, None]).argsort(axis=0).argsort(axis=0) >= 230) * 1.0
+    right = roc_auc_score(labels, getattr(np, procedure.partition(":")[0])(votes, axis=1))
+    for order in (random.permutation(300) for _ in range(8)):
+        assert evaluate(ScoreMatrix(votes[order], labels[order]), procedure, [31], "cpu") == pytest.approx(
+            right, abs=1e-12
+        )
+
+
+@pytest.mark.parametrize("kind", ["ties", "duplicates"])
+def test_a_named_subset_has_one_value_in_any_column_order(kind):
+    matrix, names = make_matrix(kind, 30, 40, 9), [*PROCEDURES, "aom:rank"]
+    order = np.random.default_rng(1).permutation(9)
+    shuffled = matrix.take(None, [matrix.names[at] for at in order])
+    masks = np.arange(512)
+    original = (masks[:, None] >> np.arange(9) & 1) @ (1 << order)
+    expected = evaluate(matrix, names, backend="cpu")[:, original]
+    np.testing.assert_array_equal(evaluate(shuffled, names, backend="cpu"), expected)
+    np.testing.assert_array_equal(evaluate(shuffled, names, masks[:0:-7], "cpu"), expected[:, :0:-7])
+
+
+def test_the_other_number_of_lanes_gives_the_same_counts(tmp_path):
+    script = """if True:
+        import sys, numpy, gpuens
+        from tests.matrices import make_matrix
+        matrix = make_matrix("ties", 60, 75, 6, 300)
+        found = [gpuens.evaluate(matrix, "mean:clip1,knn:5", backend="cpu", metric=metric) for metric in ("auc", "ap")]
+        numpy.save(sys.argv[1], found)
+    """
+    for lanes in ("8", "16"):
+        subprocess.run(
+            [sys.executable, "-c", script, tmp_path / lanes], env=os.environ | {"GPUENS_LANES": lanes}, check=True
+        )
+    np.testing.assert_array_equal(np.load(tmp_path / "8.npy"), np.load(tmp_path / "16.npy"))

@@ -5,7 +5,7 @@ from sklearn.cluster import AffinityPropagation
 from sklearn.metrics import roc_auc_score
 
 from gpuens import PROCEDURES, InputError, ScoreMatrix, evaluate, register_combiner, register_normaliser
-from gpuens.procedures.normalisers import fit_normaliser
+from gpuens.procedures.normalisers import fit_sorted
 from gpuens.procedures.registry import load_plugin, resolve
 from tests import oracle
 from tests.matrices import make_matrix
@@ -24,7 +24,7 @@ def test_names_and_globs():
 
 def test_simple_never_turns_a_detector_upside_down():
     reference = np.array([[-3.0, -1.0], [-2.0, 2.0]])
-    np.testing.assert_array_equal(fit_normaliser("simple", reference)(reference), [[-1.5, -0.5], [-1, 1]])
+    np.testing.assert_array_equal(fit_sorted("simple", np.sort(reference))(reference), [[-1.5, -0.5], [-1, 1]])
 
 
 def test_a_users_normaliser_and_combiner():

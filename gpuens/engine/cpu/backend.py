@@ -10,23 +10,17 @@ import numpy as np
 from gpuens.cores import core_count
 from gpuens.engine import cost
 from gpuens.engine.backend import Outcome, share_work
-from gpuens.engine.cpu.counting import UNSETTLED, Counter
+from gpuens.engine.cpu import routes
 from gpuens.engine.cpu.extreme import transform_counts
-from gpuens.engine.cpu.network import LANES
-from gpuens.engine.cpu.rows import Score
-from gpuens.engine.cpu.scorers import make_scorer
-from gpuens.engine.cpu.sums import SubsetSums
 from gpuens.engine.cpu.totals import Tally
-from gpuens.engine.problem import Problem, table_rows
+from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Masks, as_array
-from gpuens.engine.summary import Totals
-from gpuens.jit import aligned
-from gpuens.procedures.registry import NEIGHBOURS, Procedure
+from gpuens.procedures.registry import Procedure
 
 _TASK_SECONDS = 0.1
-_INLINE_SECONDS = 1e-3  # shorter tasks are not worth a thread
-_BLOCK_SCORES = 1 << 15  # per core: more cores need longer calls to stay off each other's GIL
-_MOST_BLOCK_SCORES = 1 << 19
+_LONGEST_TASK_SECONDS = 2
+_INLINE_SECONDS = 1e-3  # shorter work is not worth a thread
+_INLINE_ROWS = 4096  # with more, preparing a procedure is
 _WORKING_BYTES = 1 << 30
 
 
@@ -40,73 +34,68 @@ class CpuBackend:
     def run(
         self, problem: Problem, procedures: Sequence[Procedure], masks: Masks, sizes: tuple[int, int] | None, keep: bool
     ) -> Outcome:
-        kept = np.empty((len(procedures), len(masks)), np.int64) if keep else None
-        totals: dict[Procedure, Totals] = {}
-        threads = max(1, min(self.jobs, _WORKING_BYTES // _bytes_per_thread(problem, procedures)))
-        pool = _Pool(threads, 3 * min(threads, len(masks)))
-        array = as_array(masks)
+        array, shares = as_array(masks), share_work(procedures)
+        tally = sizes and Tally(problem, array, sizes, len(procedures))
+        workshop = routes.Workshop(problem, self.jobs)
+        # The procedures of one call are of one family, or few, so the first stands for all.
+        seconds = cost.seconds("cpu", problem, shares[0], len(masks), isinstance(masks, range))
+        if seconds < _INLINE_SECONDS and problem.rows < _INLINE_ROWS and len(shares) == len(procedures):
+            counts = np.empty((len(procedures), len(masks)), np.int64)
+            for row, share in enumerate(shares):
+                _counter(workshop, share, masks)(slice(None), counts[row : row + 1])
+            return Outcome(counts if keep else None, tally.add(0, counts) if tally else None)
 
-        def conclude(tasks: list[Future], procedure: Procedure, counts: np.ndarray) -> None:
+        kept = np.empty((len(procedures), len(masks)), np.int64) if keep else None
+
+        def conclude(tasks: list[Future], row: int, counts: np.ndarray) -> None:
             for task in tasks:
                 task.result()
             if kept is not None:
-                kept[procedures.index(procedure)] = counts
+                kept[row] = counts
             if tally:
-                totals[procedure] = tally.result()(counts)
+                tally.add(row, counts[None])
 
+        threads = max(1, min(self.jobs, _WORKING_BYTES // routes.bytes_per_thread(problem, procedures)))
+        pool = _Pool(threads, 3 * min(threads, len(masks)))
         with pool.threads:
-            tally = sizes and pool.start(partial(Tally, problem, array, sizes), True)
-            for share in share_work(procedures):
+            for share in shares:
                 counts = np.empty((len(share), len(masks)), np.int64)
-                seconds = cost.seconds("cpu", problem, share, len(masks), isinstance(masks, range))
-                long = seconds > _INLINE_SECONDS
-                tasks = [pool.start(task, long) for task in self._tasks(problem, share, masks, array, seconds, counts)]
+                count = _counter(workshop, share, masks)
+                tasks = [
+                    pool.start(partial(count, part, counts[:, part])) for part in self._parts(workshop, share, masks)
+                ]
                 for procedure, row in zip(share, counts, strict=True):
-                    pool.start(partial(conclude, tasks, procedure, row), long)
+                    pool.start(partial(conclude, tasks, procedures.index(procedure), row))
             pool.wait(0)
-        if not sizes:
-            return Outcome(kept, None)
-        return Outcome(kept, Totals(*map(np.array, zip(*(totals[p] for p in procedures), strict=True))))
+        return Outcome(kept, tally.totals if tally else None)
 
-    def _tasks(
-        self, problem: Problem, share: list[Procedure], masks: Masks, array: np.ndarray, seconds: float, out: np.ndarray
-    ) -> Iterator[Callable[[], None]]:
-        if isinstance(masks, range) and cost.transform_pays(problem, share[0], len(masks)):
-            yield partial(transform_counts, problem, share[0], masks, out[0])
+    def _parts(self, workshop: routes.Workshop, share: list[Procedure], masks: Masks) -> Iterator[slice]:
+        """Cut the masks into short tasks, but not so short that they cannot share their work."""
+        problem, total = workshop.problem, len(masks)
+        if _by_transform(problem, share, masks):
+            yield slice(None)
             return
-        score = make_scorer(problem, share)
+        seconds = cost.seconds("cpu", problem, share, total, isinstance(masks, range))
         pieces = max(seconds / _TASK_SECONDS, min(4 * self.jobs, seconds / _INLINE_SECONDS), 1)
-        step = int(np.ceil(len(masks) / pieces))
-        if seconds / len(masks) * LANES < _TASK_SECONDS:
-            step += -step % LANES
-        scores = min(_BLOCK_SCORES * self.jobs, _MOST_BLOCK_SCORES)
-        block = max(scores // problem.rows // LANES * LANES, min(4 * LANES, 4 * _MOST_BLOCK_SCORES // problem.rows))
-        for start in range(0, len(masks), step):
-            yield partial(_count, problem, score, block, array[start : start + step], out[:, start : start + step])
+        together = min(workshop.together(share), -(-total // self.jobs), total * _LONGEST_TASK_SECONDS / seconds)
+        step = int(max(np.ceil(total / pieces), together))
+        step += -step % routes.LANES if step > routes.LANES or share[0].family == "knn" else 0
+        for start in range(0, total, step):
+            yield slice(start, start + step)
 
 
-def _bytes_per_thread(problem: Problem, procedures: Sequence[Procedure]) -> int:
-    block = max(_MOST_BLOCK_SCORES, 2 * problem.rows)
-    if any(procedure.family == "knn" for procedure in procedures):
-        return 8 * (len(NEIGHBOURS) * block + (problem.width + 3) * problem.reference_rows)
-    return 8 * (block + table_rows(problem.width, problem.group_bits) * problem.rows)
+def _by_transform(problem: Problem, share: list[Procedure], masks: Masks) -> bool:
+    return (
+        share[0].family == "extreme" and isinstance(masks, range) and cost.transform_pays(problem, share[0], len(masks))
+    )
 
 
-def _count(problem: Problem, score: Score, block: int, masks: np.ndarray, out: np.ndarray) -> None:
-    """Score a block of masks at a time, small enough to be counted while still in the cache."""
-    counter, waiting = Counter(problem), np.arange(len(masks))
-    if isinstance(score, SubsetSums) and counter.room and len(masks) >= LANES:
-        score.count(masks, problem.anomalies, counter.room, out[0])
-        waiting = np.flatnonzero(out[0] == UNSETTLED)
-    room = aligned((len(out) * min(block, len(waiting)) * problem.rows,), np.float64)
-    counts = np.empty(block, np.int64)
-    for start in range(0, len(waiting), block):
-        part = waiting[start : start + block]
-        scores = room[: len(out) * len(part) * problem.rows].reshape(len(out), len(part), problem.rows)
-        score(masks[part], scores)
-        for combined, row in zip(scores, out, strict=True):
-            counter(combined, counts[: len(part)])
-            row[part] = counts[: len(part)]
+def _counter(workshop: routes.Workshop, share: list[Procedure], masks: Masks) -> Callable[[slice, np.ndarray], None]:
+    """Return a function that fills the (procedures, masks) counts of a part of the masks."""
+    if _by_transform(workshop.problem, share, masks):
+        return lambda part, out: transform_counts(workshop.problem, share[0], masks, out[0])  # type: ignore[arg-type]
+    count = workshop.counter(share)
+    return lambda part, out: count(as_array(masks[part]), out)
 
 
 class _Pool:
@@ -116,8 +105,8 @@ class _Pool:
         self.threads, self._jobs, self._queue = ThreadPoolExecutor(jobs), jobs, queue
         self._running: deque[Future] = deque()
 
-    def start(self, task: Callable[[], object], in_thread: bool) -> Future:
-        if in_thread and self._jobs > 1:
+    def start(self, task: Callable[[], object]) -> Future:
+        if self._jobs > 1:
             self.wait(self._queue)
             self._running.append(self.threads.submit(task))
             return self._running[-1]

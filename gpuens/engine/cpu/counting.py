@@ -1,151 +1,233 @@
-"""From combined scores to counts (see `Problem`).
+"""Counting by sorting: from combined scores to counts (see `Problem`), for `LANES` subsets at a time.
 
-AUC is first counted on float32 keys. Where an anomaly and a normal share a key, their float64 scores settle it.
-Average precision, very many rows and very many shared keys take the plain route: sort each class in float64 and merge.
+Scores are rounded to float32 keys, with the row's label in the lowest bit, and sorted by a network. One pass then
+counts as if equal keys were equal scores. Where that matters, the float64 scores confirm or correct it. The few subsets
+for which that would take long are left to `gaps`, which also takes all problems that have many rows or few anomalies.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuens.engine.cpu.network import LANES, PADDING, key_of, scan_lanes, sort_lanes
+from gpuens.engine.cpu.gaps import count_by_gaps, precision
+from gpuens.engine.cpu.network import PADDING, sort_lanes, transpose
 from gpuens.engine.problem import Problem
-from gpuens.jit import aligned, inline, jit, lean
+from gpuens.jit import ONE, aligned, inline, lean, lowest_bit
+from gpuens.vectors import LANES, bits, convert, greatest, least, load, maximum, minimum, splat, store, view, where
 
-_MOST_NETWORK_ROWS = 1 << 16  # sums of positions must fit 32 bits
-_MOST_SHARED_KEYS = 16
 UNSETTLED = -1
+
+_MOST_CHECKED_KEYS = 5  # each takes a pass over the rows; more are checked all at once
+_MOST_CLOSE_ROWS = 64
+_MOST_HASHINGS = 6
+_WHOLE = 2.0**52  # adding it rounds a float to a whole number, which is then its low bits
 
 
 class Room(NamedTuple):
-    """The working arrays of `count_by_keys`."""
+    """What `count_by_keys` needs to know, and its working arrays. Each thread needs its own."""
 
-    keys: np.ndarray
+    anomalies: int
+    precision_unit: float  # 0 for AUC
     labels: np.ndarray
-    found: np.ndarray
+    keys: np.ndarray
+    tile: np.ndarray
+    counts: np.ndarray
+    doubts: np.ndarray  # (rows, 2): a sorted position, and as bits the lanes whose count rests on equal keys there
+    own_doubts: np.ndarray
     close: np.ndarray
-    hints: np.ndarray  # per shared key, the row that held it in the last subset
+    slots: np.ndarray
+    table: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Room":
+        rows, rounded_up = problem.rows, max(16, 1 << (problem.rows - 1).bit_length())
+        keys = aligned((rounded_up + LANES, LANES), np.int32)
+        keys[:] = PADDING
+        return cls(
+            problem.anomalies,
+            float(problem.precision_unit) if problem.metric == "ap" else 0.0,
+            (np.arange(rows) < problem.anomalies).astype(np.int32),
+            keys[:rounded_up],
+            keys[rounded_up:],
+            np.empty(LANES, np.int64),
+            np.empty((rows + 1, 2), np.int32),
+            np.empty(rows + 1, np.int64),
+            np.empty(rows + 1),
+            np.empty(rows, np.uint32),
+            np.empty(4 * rounded_up),
+        )
 
 
-class Counter:
-    """Counts rows of combined scores, anomalies first. Each thread needs its own.
-
-    Its `room` is None if the problem takes the plain route.
-    """
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self.room = problem, None
-        if problem.metric == "auc" and LANES <= problem.rows <= _MOST_NETWORK_ROWS:
-            keys = aligned((max(16, 1 << (problem.rows - 1).bit_length()), LANES), np.int32)
-            keys[:] = PADDING
-            labels = (np.arange(problem.rows) < problem.anomalies).astype(np.int32)
-            found, hints = np.empty((3, LANES), np.int32), np.zeros(_MOST_SHARED_KEYS, np.int64)
-            self.room = Room(keys, labels, found, np.empty(problem.rows), hints)
-
-    def __call__(self, scores: np.ndarray, counts: np.ndarray) -> None:
-        """Fill `counts` from the rows of `scores` (subsets, rows), which it may reorder."""
-        if not self.room or len(counts) < LANES:
-            counts[:] = self._by_merging(scores)
-        elif count_by_keys(scores, self._problem.anomalies, self.room, counts):
-            unsettled = np.flatnonzero(counts == UNSETTLED)
-            counts[unsettled] = self._by_merging(scores[unsettled])
-
-    def _by_merging(self, scores: np.ndarray) -> np.ndarray:
-        problem = self._problem
-        scores[:, : problem.anomalies].sort()
-        scores[:, problem.anomalies :].sort()
-        return _count_sorted(scores, problem.anomalies, float(problem.precision_unit) * (problem.metric == "ap"))
+def count(problem: Problem, scores: np.ndarray, room: Room | None) -> np.ndarray:
+    """Count (subsets, rows) of combined scores, anomalies first. Without a `room`, all go to `gaps`."""
+    if room is None or len(scores) < LANES:
+        return count_by_gaps(problem, scores)
+    counts = np.empty(len(scores), np.int64)
+    if count_by_keys(scores, room, counts):
+        unsettled = np.flatnonzero(counts == UNSETTLED)
+        counts[unsettled] = count_by_gaps(problem, scores[unsettled])
+    return counts
 
 
 @lean
-def count_by_keys(scores: np.ndarray, anomalies: int, room: Room, counts: np.ndarray) -> int:
-    """Count at least LANES subsets, and return how many are left `UNSETTLED`."""
-    unsettled = 0
+def count_by_keys(scores: np.ndarray, room: Room, counts: np.ndarray) -> int:
+    """Count at least LANES subsets of at least LANES rows, and return how many are left `UNSETTLED`."""
+    rows, unsettled = len(room.labels), 0
     for start in range(0, len(counts), LANES):
         first = min(start, len(counts) - LANES)
-        sort_lanes(room.keys, scores[first : first + LANES], room.labels)
-        scan_lanes(room.keys, len(room.labels), room.found)
+        for row in range(0, rows, LANES):
+            row = min(row, rows - LANES)
+            labels = load(room.labels, row, LANES)
+            for lane in range(LANES):
+                store(room.tile[lane], 0, _keys(load(scores[first + lane], row, LANES)) | labels)
+            transpose(room.keys, room.tile, row)
+        sort_lanes(room.keys, rows)
+        doubts = _scan(room, True) if room.precision_unit else _scan(room, False)
         for lane in range(start - first, LANES):
-            count = 2 * room.found[0, lane] - anomalies * (anomalies - 1)
-            if room.found[2, lane]:
-                excess = _excess(scores[first + lane], anomalies, room, np.uint64(lane))
-                count = UNSETTLED if excess < 0 else count - excess
-                unsettled += excess < 0
-            counts[first + lane] = count
+            counts[first + lane] = _settled(scores[first + lane], room, lane, doubts) if doubts else room.counts[lane]
+            unsettled += counts[first + lane] == UNSETTLED
     return unsettled
 
 
 @inline
-def _excess(scores: np.ndarray, anomalies: int, room: Room, lane: np.uint64) -> int:
-    """Return what was overcounted by letting anomalies win on shared keys; negative if that is too much work."""
-    rows, keys = len(scores), room.keys
-    excess = shared = 0
-    position, last = np.int64(room.found[1, lane]), room.found[2, lane]
-    while position <= last:
-        key = keys[np.uint64(position - 1), lane]
-        if keys[np.uint64(position), lane] ^ key != 1:
-            position += 1
-            continue
-        if shared == _MOST_SHARED_KEYS:
-            return -1
-        plain, odd = _run(keys, lane, position - 1, -1, position), _run(keys, lane, position, 1, rows - position)
-        row = room.hints[shared]
-        while key_of(scores[np.uint64(row)]) != key:
-            row = row + 1 if row + 1 < anomalies else 0
-        room.hints[shared], score, equal = row, scores[row], 0
-        for row in range(rows):
-            equal += scores[row] == score
-        if equal == plain + odd:
-            excess += plain * odd
-        elif plain * odd > 16 * rows:
-            return -1
-        else:
-            filled = np.uint64(0)
-            for row in range(rows):
-                room.close[filled] = scores[row]
-                filled += np.uint64(key_of(scores[row]) == key)
-            normals = room.close[odd : odd + plain]
-            for anomaly in room.close[:odd]:
-                for i in range(plain):
-                    excess += int(normals[i] >= anomaly) + int(normals[i] > anomaly)
-        position, shared = position + odd, shared + 1
-    return excess
+def _keys(scores: Any) -> Any:
+    """Even integers that order as the scores do when they are rounded to float32."""
+    pattern = view(convert(scores, np.float32) + 0, np.int32)  # −0 + 0 is +0
+    return (pattern ^ (pattern >> 31) & 0x7FFFFFFF) & -2
 
 
 @inline
-def _run(keys: np.ndarray, lane: np.uint64, start: int, direction: int, most: int) -> int:
-    """The number of equal keys from `start` on, by bisection."""
-    key, length = keys[np.uint64(start), lane], 0
-    while most > 1:
-        half = most // 2
-        length += half * (keys[np.uint64(start + direction * (length + half)), lane] == key)
-        most -= half
-    return length + 1
+def _scan(room: Room, precisions: bool) -> int:
+    """Count the sorted keys into `room.counts`, list the doubts, and return how many there are.
+
+    A level is a run of equal keys, in which the normal rows come first.
+    """
+    rows, doubts = len(room.labels), np.uint64(0)
+    zero = splat(np.int32(0), LANES)
+    normals = normals_below = below = pairs = zero
+    previous, summed, doubted = zero + 1, splat(np.int64(0), LANES), zero != 0
+    for position in range(rows):
+        key = load(room.keys[position], 0, LANES)
+        is_anomaly, same_level = (key & 1) != 0, (key & -2) == previous
+        normals_below = where(same_level, normals_below, normals)
+        if precisions:
+            below = where(same_level, below, position)
+            found = convert(normals_below - below + room.anomalies, np.float64)
+            term = found * room.precision_unit / convert(zero + rows - below, np.float64) + _WHOLE
+            summed += where(is_anomaly, view(term, np.int64) - np.float64(_WHOLE).view(np.int64), 0)
+            tied = is_anomaly & same_level
+        else:
+            pairs += where(is_anomaly, normals + normals_below, 0)
+            tied = is_anomaly & (normals > normals_below)
+        lanes = bits(tied ^ tied & doubted)  # once for each level
+        room.doubts[doubts, 0], room.doubts[doubts, 1] = position, lanes
+        doubts += np.uint64(lanes != 0)
+        previous, doubted, normals = key & -2, tied, normals + 1 - (key & 1)
+    if precisions:
+        store(room.counts, 0, summed)
+    else:
+        store(room.tile, 0, pairs)
+        for lane in range(LANES):
+            room.counts[lane] = room.tile[0, lane]
+    return np.int64(doubts)
 
 
-@jit
-def _count_sorted(scores: np.ndarray, anomalies: int, precision_unit: float) -> np.ndarray:
-    """Count rows in which each class is ascending: pairs, or precisions if `precision_unit` is not 0."""
-    counts = np.zeros(len(scores), np.int64)
-    rows = scores.shape[1]
-    below = np.empty(anomalies + 1, np.int64)
-    for subset, row in enumerate(scores):
-        a, b = np.uint64(0), np.uint64(anomalies)
-        while a < anomalies and b < rows:
-            below[a] = b
-            step = np.uint64(row[b] < row[a])
-            a, b = a + np.uint64(1) - step, b + step
-        below[a:] = rows
-        count = term = 0
-        for i in range(anomalies):
-            if i == 0 or row[i] != row[i - 1]:
-                upto = below[i]
-                if precision_unit:
-                    term = int(np.rint((anomalies - i) * precision_unit / (anomalies - i + rows - upto)))
-                else:
-                    while upto < rows and row[upto] == row[i]:
-                        upto += 1
-                    term = below[i] + upto - 2 * anomalies
-            count += term
-        counts[subset] = count
-    return counts
+@inline
+def _settled(scores: np.ndarray, room: Room, lane: int, doubts: int) -> int:
+    """Return one lane's exact count, or `UNSETTLED`."""
+    own, total = 0, room.counts[lane]
+    for i in range(doubts):
+        room.own_doubts[np.uint64(own)] = room.doubts[i, 0]
+        own += room.doubts[i, 1] >> lane & 1
+        if own > _MOST_CHECKED_KEYS:
+            return total if _keys_are_exact(scores, room) else UNSETTLED
+    for position in room.own_doubts[:own]:
+        key = room.keys[position, lane] & -2
+        if not _key_is_exact(scores, key):
+            anomalies, close = _gather(scores, room, key)
+            if close > _MOST_CLOSE_ROWS:
+                return UNSETTLED
+            total += _correction(room, lane, position, anomalies, close)
+    return total
+
+
+@inline
+def _key_is_exact(scores: np.ndarray, key: int) -> bool:
+    """Say whether all rows with a key have the same score."""
+    low, high = splat(np.inf, LANES), splat(-np.inf, LANES)
+    for row in range(0, len(scores), LANES):
+        values = load(scores, min(row, len(scores) - LANES), LANES)
+        has_it = _keys(values) == key
+        low, high = minimum(low, where(has_it, values, np.inf)), maximum(high, where(has_it, values, -np.inf))
+    return least(low) == greatest(high)
+
+
+@inline
+def _keys_are_exact(scores: np.ndarray, room: Room) -> bool:
+    """Say whether all rows with equal keys have equal scores.
+
+    Every row writes its score to the slot of its key's hash, and then reads the slot back. Those that find another
+    score there go again under another hash. Two scores with one key always meet, so they never both get through.
+    """
+    waiting, count, shift = scores, len(scores), 32 - lowest_bit(np.uint64(len(room.table)))
+    for hashing in range(_MOST_HASHINGS):
+        for row in range(0, max(count, LANES), LANES):
+            row = min(row, len(scores) - LANES)
+            hashed = view(_keys(load(waiting, row, LANES)), np.uint32) * (0x9E3779B1 + 0x632BE5AA * hashing)
+            store(room.slots, row, (hashed ^ hashed << 7) >> shift)
+        for row in range(count):
+            room.table[room.slots[row]] = waiting[row]
+        again = np.uint64(0)
+        for row in range(count):
+            score, there = waiting[row], room.table[room.slots[row]]
+            if score != there:
+                if _same_key(score, there):
+                    return False
+                room.close[again] = score
+                again += ONE
+        if not again:
+            return True
+        waiting, count = room.close, np.int64(again)
+    return False
+
+
+@inline
+def _same_key(one: float, other: float) -> bool:
+    return bits(_keys(splat(one, 1)) == _keys(splat(other, 1))) != 0
+
+
+@inline
+def _gather(scores: np.ndarray, room: Room, key: int) -> tuple[int, int]:
+    """Put the scores of the rows with a key into `room.close`. Return how many are anomalies', and how many in all."""
+    anomalies = close = 0
+    for start in range(0, len(scores), LANES):
+        row = min(start, len(scores) - LANES)
+        lanes = bits(_keys(load(scores, row, LANES)) == key) >> np.uint64(start - row)
+        while lanes:
+            room.close[close] = scores[start + lowest_bit(lanes)]
+            anomalies, close = anomalies + (start + lowest_bit(lanes) < room.anomalies), close + 1
+            lanes &= lanes - ONE
+    return anomalies, close
+
+
+@inline
+def _correction(room: Room, lane: int, position: int, anomalies: int, close: int) -> int:
+    """Return what telling the gathered rows apart adds to a count that took them as tied."""
+    rows, key, end = len(room.labels), room.keys[position, lane] | 1, position
+    while end < rows and room.keys[end, lane] <= key:
+        end += 1
+    anomalies_above = 0
+    for above in range(end, rows if room.precision_unit else end):
+        anomalies_above += room.keys[np.uint64(above), lane] & 1
+    change = 0
+    for score in room.close[:anomalies]:
+        found = flagged = 0
+        for i in range(close):
+            other = room.close[i]
+            found, flagged = found + (i < anomalies and other >= score), flagged + (other >= score)
+            if not room.precision_unit and i >= anomalies:
+                change += int(score > other) - int(score < other)
+        if room.precision_unit:
+            change += precision(anomalies_above + found, rows - end + flagged, room.precision_unit)
+            change -= precision(anomalies_above + anomalies, rows - end + close, room.precision_unit)
+    return change

@@ -1,4 +1,4 @@
-"""AUC of max and min for a whole range of masks, without ranking any subset.
+"""max and min: subset by subset, or the AUC of a whole range of masks without ranking any subset.
 
 Take an anomaly and a normal, and walk down the values that either row holds. At each level let T be the detectors
 seen above it, A those on which the anomaly has this value and B those on which the normal has. Then
@@ -6,20 +6,58 @@ seen above it, A those on which the anomaly has this value and B those on which 
 One table collects these signs per avoided set, over all pairs, and a subset-sum transform reads off every subset.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from gpuens.engine.cpu.rows import normalised
+from gpuens.engine.cpu.rows import Rows, Score, normalised
 from gpuens.engine.problem import Problem
-from gpuens.jit import ONE, inline, lean
+from gpuens.jit import ONE, inline, lean, lowest_bit
 from gpuens.procedures.registry import Procedure
+from gpuens.vectors import LANES, load, maximum, splat, store
 
 CUBE_BITS = 21
 _CACHED_BITS = 14
+_STRIDE = 4 * LANES  # rows whose maxima stay in registers
+
+
+def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
+    (procedure,) = procedures
+    sign = _sign(procedure)
+    values = sign * normalised(rows, procedure)
+    return lambda masks, out: _maxima(values, sign, masks, out[0])
+
+
+def _sign(procedure: Procedure) -> float:
+    """The minimum is the negated maximum of the negated scores."""
+    return 1.0 if procedure.combiner == "max" else -1.0
+
+
+@lean
+def _maxima(values: np.ndarray, sign: float, masks: np.ndarray, out: np.ndarray) -> None:
+    rows = values.shape[1]
+    whole = rows - rows % _STRIDE
+    for subset, mask in enumerate(masks):
+        for row in range(0, whole, _STRIDE):
+            largest, members = splat(-np.inf, _STRIDE), mask
+            while members:
+                largest = maximum(largest, load(values[np.uint64(lowest_bit(members))], row, _STRIDE))
+                members &= members - ONE
+            store(out[subset], row, largest * sign)
+        rest = out[subset, whole:]
+        rest[:] = -np.inf
+        while mask:
+            others = values[lowest_bit(mask), whole:]
+            for row in range(len(rest)):
+                rest[row] = max(rest[row], others[row])
+            mask &= mask - ONE
+        for row in range(len(rest)):
+            rest[row] *= sign
 
 
 def transform_counts(problem: Problem, procedure: Procedure, masks: range, counts: np.ndarray) -> None:
     """Fill `counts` for consecutive masks."""
-    sign = 1 if procedure.combiner == "max" else -1  # the minimum is the negated maximum of the negated scores
+    sign = _sign(procedure)
     values = sign * normalised(problem, procedure).T
     order = np.argsort(-values, axis=1)
     falling = np.ascontiguousarray(np.take_along_axis(values, order, axis=1))

@@ -1,192 +1,320 @@
 """Isolation forests. The score is minus the total path length, in fixed point.
 
-A node's rows are a bit set, and their ranks are bytes, so a split takes a few vector instructions however many rows
-the node holds. Test rows and thresholds are compared as integers, which is quicker than as floats.
+A set of 256 rows is one vector register: row 32 × k + j is bit k of byte j. Growing a tree splits the set of its
+sampled rows. The test rows, a tile of 256 at a time, then take each split together, as one AND with the set of the rows
+up to the threshold. So a split costs a few instructions, however many rows reach it.
+
+Nodes are numbered as in a heap. A row that reaches a leaf goes left to the bottom, where the leaf's path length lies.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 from gpuens.engine.cpu.rows import Rows, Score, normalised
-from gpuens.jit import ONE, aligned, broadcast, inline, intrinsic, lean, list_members, mix, popcount, vector_at
+from gpuens.jit import aligned, inline, lean, list_members, mix, popcount
 from gpuens.procedures.forest import MOST_ROWS, PATH_BITS, TREES, Forest, single_precision
 from gpuens.procedures.registry import Procedure
+from gpuens.vectors import bits, greatest, least, load, maximum, minimum, splat, store, view, where
 
+SUBSETS_TOGETHER = 16
+
+_SET = MOST_ROWS // 8  # bytes
 _WORDS = MOST_ROWS // 64
+_LEVELS = 8
+_ALL_WORDS = _LEVELS * _WORDS
+_STEP = 16  # a search among 256 values is two steps among 16
+_TREES_TOGETHER = 4
 _CONSTANT = np.float32(1e-7)
-_TOGETHER = 8  # rows that walk down a tree at once, to hide the latency of each step
-_HIGHEST = np.iinfo(np.int32).max
-_RANKS = ir.VectorType(ir.IntType(8), 64)
-_WORD = ir.VectorType(ir.IntType(64), 1)
 
 
-class _Tree(NamedTuple):
-    """Nodes are numbered as in a heap. A row that reaches a leaf goes left to the bottom, where its path lies."""
+class _Sorted(NamedTuple):
+    """Sets of up to 256 rows, by (set, detector): their ascending values, padded with inf, and every 16th of those."""
 
-    threshold: np.ndarray
-    offset: np.ndarray  # of the node's feature in a block of rows
-    path: np.ndarray
-    held: np.ndarray  # the node's share of the sampled rows
-    queue: np.ndarray
+    values: np.ndarray
+    pivots: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "_Sorted":
+        return cls(np.ascontiguousarray(values), values[..., _STEP - 1 :: _STEP].copy())
+
+
+class _Trees(NamedTuple):
+    """The forests of a few subsets, by (subset, tree). A tree's splits are listed level by level."""
+
+    sizes: np.ndarray
+    cuts: np.ndarray
+    places: np.ndarray  # each split's node, detector and level
+    paths: np.ndarray  # at the bottom of the tree
+
+
+class _Level(NamedTuple):
+    """The nodes of one level that hold two rows or more, for one tree of each subset; by (level % 2, node)."""
+
+    subset: np.ndarray
+    node: np.ndarray
+    size: np.ndarray
+    rows: np.ndarray
+
+
+class _Room(NamedTuple):
+    """Working space."""
+
     members: np.ndarray
+    counts: np.ndarray  # of each subset's members
+    keys: np.ndarray  # of each subset's present tree
     untried: np.ndarray
+    detector: np.ndarray  # this and the next three are by open node
+    random: np.ndarray
+    extremes: np.ndarray
+    cut: np.ndarray
+    prefixes: np.ndarray  # (detectors, 257, _SET): the sets of a tile's lowest rows
+    reaching: np.ndarray  # (nodes, _SET)
+    turns: np.ndarray  # (_LEVELS, _SET): the rows that went right at each level
+    bottoms: np.ndarray  # (_TREES_TOGETHER, 256): where each row ended
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
     values = single_precision(normalised(rows, procedures[0]))
     width, count = values.shape
-    padded = np.pad(_ordered.py_func(values.view(np.int32)), ((0, 0), (0, -count % _TOGETHER)))
-    blocks = padded.reshape(width, -1, _TOGETHER).swapaxes(0, 1).copy().reshape(-1, width * _TOGETHER)
+    padded = np.pad(values, ((0, 0), (0, -count % MOST_ROWS)), constant_values=np.inf)
+    tiles = padded.reshape(width, -1, MOST_ROWS).swapaxes(0, 1)
+    order = tiles.argsort(axis=2).astype(np.uint8, order="C")
     forest, keys = rows.statistics.forest, rows.statistics.keys
+    tested, sampled = _Sorted.of(np.take_along_axis(tiles, order, axis=2)), _Sorted.of(forest.ascending)
 
     def score(masks: np.ndarray, out: np.ndarray) -> None:
-        nodes = 2 * MOST_ROWS
-        numbers = (np.zeros(nodes, dtype) for dtype in (np.int32, np.uint32, np.uint32))
-        lists = (np.empty(size, np.int64) for size in (nodes, width, width))
-        tree = _Tree(*numbers, aligned((nodes, _WORDS), np.uint64), *lists)  # type: ignore[call-arg]
-        tree.held[:] = 0
-        tree.held[1] = np.packbits(np.arange(MOST_ROWS) < forest.rows, bitorder="little").view(np.uint64)
-        paths = np.zeros((len(masks), len(blocks) * _TOGETHER), np.uint32)
-        _add_paths(blocks, forest, keys, tree, masks, paths)
-        np.negative(paths[:, :count], out=out[0], dtype=np.float64)
+        trees, level, room = _allocate(width, min(len(masks), SUBSETS_TOGETHER))
+        totals = np.zeros((len(masks), count), np.uint32)
+        for start in range(0, len(masks), SUBSETS_TOGETHER):
+            part = slice(start, start + SUBSETS_TOGETHER)
+            _grow_forests(forest, sampled, keys, masks[part], trees, level, room)
+            _walk_forests(tested, order, trees, room, totals[part])
+        np.negative(totals, out=out[0], dtype=np.float64)
 
     return score
 
 
+def _allocate(width: int, subsets: int) -> tuple[_Trees, _Level, _Room]:
+    by_tree, nodes = (subsets, TREES, MOST_ROWS), subsets * MOST_ROWS + 2
+    trees = _Trees(
+        np.empty(by_tree[:2], np.uint32),
+        np.empty(by_tree, np.float32),
+        np.empty((*by_tree, 4), np.uint8),
+        np.empty(by_tree, np.uint32),
+    )
+    subset, node, size = np.empty((3, 2, nodes), np.uint32)
+    room = _Room(
+        np.empty((subsets, width), np.int64),
+        np.empty(subsets, np.uint64),
+        np.empty(subsets, np.uint64),
+        np.empty(width, np.int64),
+        np.empty(nodes, np.uint32),
+        np.empty(nodes, np.uint64),
+        np.empty((nodes, 2), np.uint8),
+        np.empty(nodes, np.float32),
+        aligned((width, MOST_ROWS + 1, _SET), np.uint8),
+        aligned((2 * MOST_ROWS, _SET), np.uint8),
+        aligned((_LEVELS, _WORDS), np.uint64),
+        aligned((_TREES_TOGETHER, MOST_ROWS), np.uint8),
+    )
+    return trees, _Level(subset, node, size, aligned((2, nodes, _WORDS), np.uint64)), room
+
+
 @lean
-def _add_paths(
-    blocks: np.ndarray, forest: Forest, keys: np.ndarray, tree: _Tree, masks: np.ndarray, paths: np.ndarray
+def _grow_forests(
+    forest: Forest, sampled: _Sorted, keys: np.ndarray, masks: np.ndarray, trees: _Trees, level: _Level, room: _Room
 ) -> None:
+    for subset, mask in enumerate(masks):
+        room.counts[subset] = list_members(mask, room.members[subset])
+    everyone = room.reaching[0]
+    everyone[:] = 0
+    for row in range(forest.rows):
+        everyone[row % _SET] |= 1 << row // _SET
     for number in range(TREES):
-        sample = number % len(forest.ascending)
-        for subset, mask in enumerate(masks):
-            k, key = list_members(mask, tree.members), np.uint64(number)
-            for detector in tree.members[:k]:
+        for subset in range(len(masks)):
+            key = np.uint64(number)
+            for detector in room.members[subset, : room.counts[subset]]:
                 key += keys[detector]
-            _grow(tree, forest, forest.ascending[sample], forest.ranks[sample], k, mix(key))
-            for block in range(len(blocks)):
-                _walk(tree, forest.depth, blocks[block], paths[subset, _TOGETHER * block :])
+            room.keys[subset], trees.sizes[subset, number] = mix(key), 0
+            trees.paths[subset, number, 0] = forest.remaining_path[forest.rows]
+            level.subset[0, subset], level.node[0, subset], level.size[0, subset] = subset, 1, forest.rows
+            store(level.rows[0, subset], 0, load(everyone, 0, _SET))
+        sample, nodes = number % len(forest.ascending), len(masks)
+        for depth in range(forest.depth):
+            _draw_cuts(forest.ascending[sample], forest.ranks[sample], level, depth % 2, nodes, room)
+            nodes = _split(forest, sampled, sample, number, depth, nodes, trees, level, room)
 
 
 @inline
-def _grow(tree: _Tree, forest: Forest, ascending: np.ndarray, ranks: np.ndarray, k: int, key: np.uint64) -> None:
-    """Grow level by level. Every node first becomes a leaf, which a split then undoes."""
-    queue, held, words = tree.queue, tree.held, (forest.rows + 63) // 64
-    tree.threshold[: 1 << forest.depth] = _HIGHEST
-    queue[0], done, queued = 1, 0, 1
-    for level in range(forest.depth + 1):
-        splitting = done
-        for i in range(done, queued):
-            node, size = np.uint64(queue[i]), np.uint64(0)
-            for word in range(_WORDS):
-                size += np.uint64(popcount(held[node, word]))
-            tree.path[node << np.uint64(forest.depth - level)] = (level << PATH_BITS) + forest.remaining_path[size]
-            queue[np.uint64(splitting)] = node
-            splitting += int(size > ONE)
-        if level == forest.depth:
-            break
-        parents, done = queue[done:splitting], queued
-        for parent in parents:
-            choices, node = tree.members, np.uint64(parent)
-            for attempt in range(k):
-                random = mix(key + np.uint64(parent * 64 + attempt))
-                pick = ((random >> np.uint64(32)) * np.uint64(k - attempt)) >> np.uint64(32)
-                detector = np.uint64(choices[pick])
-                values = ascending[detector]
-                lowest, highest = _extreme_ranks(ranks[detector], held[node], words)
-                low, high = values[lowest], values[highest]
-                if high > low + _CONSTANT:
-                    cut = low + np.float32(random & np.uint64(0xFFFFFF)) * np.float32(2.0**-24) * (high - low)
-                    cut = cut if cut < high else low
-                    limit = np.uint8(0)
-                    for j in range(64 * words):
-                        limit = np.uint8(limit + np.uint8(values[j] <= cut))
-                    for word in range(words):
-                        left = held[node, word] & _below(ranks[detector], word, limit)
-                        held[node + node, word], held[node + node + ONE, word] = left, held[node, word] ^ left
-                    tree.threshold[node] = _ordered(np.float32(cut + np.float32(0)).view(np.int32))
-                    tree.offset[node] = detector * np.uint64(_TOGETHER)
-                    queue[np.uint64(queued)], queue[np.uint64(queued + 1)] = 2 * parent, 2 * parent + 1
-                    queued += 2
-                    break
-                for i in range(k - attempt - 1):
-                    tree.untried[i] = choices[i + (i >= np.int64(pick))]
-                choices = tree.untried
+def _draw_cuts(ascending: np.ndarray, ranks: np.ndarray, level: _Level, now: int, nodes: int, room: _Room) -> None:
+    """Give each open node a detector that varies on its rows and a threshold, or NaN if there is none.
+
+    Each step is a loop of its own. The processor then overlaps many nodes, where one long chain would stall it.
+    """
+    for i in range(nodes):
+        subset = level.subset[now, i]
+        room.random[i] = random = mix(room.keys[subset] + np.uint64(level.node[now, i]) * np.uint64(64))
+        room.detector[i] = room.members[subset, _pick(random, room.counts[subset])]
+    for i in range(nodes):
+        room.extremes[i, 0], room.extremes[i, 1] = _extreme_ranks(ranks[room.detector[i]], level.rows[now, i])
+    for i in range(nodes):
+        values = ascending[room.detector[i]]
+        room.cut[i] = _cut(values[room.extremes[i, 0]], values[room.extremes[i, 1]], room.random[i])
+        if np.isnan(room.cut[i]):
+            _try_others(ascending, ranks, level, now, i, room)
 
 
 @inline
-def _ordered(bits: Any) -> Any:
-    """Integers that order as the float32 values with these bits do; a threshold of −0 must have become +0."""
-    return bits ^ (bits >> 31) & _HIGHEST
+def _try_others(ascending: np.ndarray, ranks: np.ndarray, level: _Level, now: int, i: int, room: _Room) -> None:
+    subset, random = level.subset[now, i], room.random[i]
+    choices, count = room.members[subset], np.int64(room.counts[subset])
+    for attempt in range(1, count):
+        picked = np.int64(_pick(random, count - attempt + 1))
+        for j in range(count - attempt):
+            room.untried[j] = choices[j + (j >= picked)]
+        choices = room.untried
+        random = mix(room.keys[subset] + np.uint64(np.int64(level.node[now, i]) * 64 + attempt))
+        room.detector[i] = detector = choices[_pick(random, count - attempt)]
+        lowest, highest = _extreme_ranks(ranks[detector], level.rows[now, i])
+        room.cut[i] = _cut(ascending[detector, lowest], ascending[detector, highest], random)
+        if not np.isnan(room.cut[i]):
+            return
 
 
 @inline
-def _walk(tree: _Tree, depth: int, block: np.ndarray, paths: np.ndarray) -> None:
-    a = b = c = d = e = f = g = h = ONE
-    for _ in range(depth):
-        a, b, c, d = (
-            _step(tree, block, 0, a),
-            _step(tree, block, 1, b),
-            _step(tree, block, 2, c),
-            _step(tree, block, 3, d),
-        )
-        e, f, g, h = (
-            _step(tree, block, 4, e),
-            _step(tree, block, 5, f),
-            _step(tree, block, 6, g),
-            _step(tree, block, 7, h),
-        )
-    for row, node in enumerate((a, b, c, d, e, f, g, h)):
-        paths[row] += tree.path[node]
+def _pick(random: np.uint64, count: int) -> np.uint64:
+    return ((random >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)
 
 
 @inline
-def _step(tree: _Tree, block: np.ndarray, row: int, node: np.uint64) -> np.uint64:
-    return node + node + np.uint64(block[tree.offset[node] + np.uint64(row)] > tree.threshold[node])
+def _cut(low: np.float32, high: np.float32, random: np.uint64) -> np.float32:
+    cut = low + np.float32(np.int32(random & np.uint64(0xFFFFFF))) * np.float32(2.0**-24) * (high - low)
+    return (cut if cut < high else low) if high > low + _CONSTANT else np.float32(np.nan)
 
 
-def _ranks_at(context: Any, builder: Any, signature: Any, values: Any, word: Any) -> Any:
-    offset = builder.mul(word, word.type(64))
-    return builder.load(vector_at(context, builder, signature.args[0], values[0], offset, _RANKS), align=1)
+@inline
+def _extreme_ranks(ranks: np.ndarray, rows: np.ndarray) -> tuple[np.uint8, np.uint8]:
+    """Return the lowest and the highest of the `ranks` of a set of `rows`."""
+    held = view(load(rows, 0, _WORDS), np.uint8)
+    lowest, highest = splat(np.uint8(255), _SET), splat(np.uint8(0), _SET)
+    for k in range(8):
+        inside, rank = (held & (1 << k)) != 0, load(ranks, k * _SET, _SET)
+        lowest, highest = minimum(lowest, where(inside, rank, 255)), maximum(highest, where(inside, rank, 0))
+    return least(lowest), greatest(highest)
 
 
-@intrinsic
-def _extreme_ranks(typing: Any, ranks: Any, rows: Any, words: Any) -> Any:
-    """The lowest and the highest of the `ranks` of a set of `rows`."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lowest, highest = (cgutils.alloca_once_value(builder, _RANKS([start] * 64)) for start in (255, 0))
-        with cgutils.for_range(builder, values[2]) as loop:
-            bits = builder.load(vector_at(context, builder, signature.args[1], values[1], loop.index, _WORD), align=8)
-            held = builder.sext(builder.bitcast(bits, ir.VectorType(ir.IntType(1), 64)), _RANKS)
-            ranks = _ranks_at(context, builder, signature, values, loop.index)
-            for slot, order, new in (
-                (lowest, "<", builder.or_(ranks, builder.not_(held))),
-                (highest, ">", builder.and_(ranks, held)),
-            ):
-                old = builder.load(slot)
-                builder.store(builder.select(builder.icmp_unsigned(order, new, old), new, old), slot)
-        results = []
-        for slot, name in ((lowest, "umin"), (highest, "umax")):
-            kind = ir.FunctionType(ir.IntType(8), [_RANKS])
-            reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.{name}.v64i8")
-            results.append(builder.call(reduce, [builder.load(slot)]))
-        return context.make_tuple(builder, signature.return_type, results)
-
-    return types.UniTuple(types.uint8, 2)(ranks, rows, types.int64), generate
+@inline
+def _count_up_to(ordered: _Sorted, which: int, detector: np.uint32, cut: np.float32) -> int:
+    step = popcount(bits(load(ordered.pivots[which, detector], 0, _STEP) <= cut) & np.uint64(0x7FFF))
+    return _STEP * step + popcount(bits(load(ordered.values[which, detector], _STEP * step, _STEP) <= cut))
 
 
-@intrinsic
-def _below(typing: Any, ranks: Any, word: Any, limit: Any) -> Any:
-    """One bit for each of a word's 64 rows whose rank is under `limit`."""
+@inline
+def _split(
+    forest: Forest,
+    sampled: _Sorted,
+    sample: int,
+    number: int,
+    depth: int,
+    nodes: int,
+    trees: _Trees,
+    level: _Level,
+    room: _Room,
+) -> int:
+    """Record a level's splits, and make both children leaves. Return how many of them the next level may split."""
+    now, then, opened = depth % 2, 1 - depth % 2, np.uint64(0)
+    for i in range(nodes):
+        room.extremes[i, 0] = _count_up_to(sampled, sample, room.detector[i], room.cut[i])
+    for i in range(nodes):
+        if np.isnan(room.cut[i]):
+            continue
+        subset, node, detector = level.subset[now, i], level.node[now, i], room.detector[i]
+        at = trees.sizes[subset, number]
+        trees.sizes[subset, number], trees.cuts[subset, number, at] = at + 1, room.cut[i]
+        place = trees.places[subset, number, at]
+        place[0], place[1], place[2] = node, detector, depth
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        ranks = _ranks_at(context, builder, signature, values, values[1])
-        return builder.bitcast(builder.icmp_unsigned("<", ranks, broadcast(builder, values[2], 64)), ir.IntType(64))
+        below = splat(np.uint8(0), _SET)
+        for k in range(8):
+            is_below = load(forest.ranks[sample, detector], k * _SET, _SET) < room.extremes[i, 0]
+            below |= where(is_below, splat(np.uint8(1 << k), _SET), 0)
+        rows = load(level.rows[now, i], 0, _WORDS)
+        left = rows & view(below, np.uint64)
+        store(level.rows[then, opened], 0, left)
+        size = 0
+        for word in level.rows[then, opened]:
+            size += popcount(word)
+        for child in (2 * node, 2 * node + 1):
+            bottom = np.uint8(child << (_LEVELS - 1 - depth))
+            trees.paths[subset, number, bottom] = ((depth + 1) << PATH_BITS) + forest.remaining_path[np.uint64(size)]
+            level.subset[then, opened], level.node[then, opened], level.size[then, opened] = subset, child, size
+            opened += np.uint64(size > 1)
+            store(level.rows[then, opened], 0, rows ^ left)
+            size = np.int64(level.size[now, i]) - size
+    return np.int64(opened)
 
-    return types.uint64(ranks, types.int64, types.uint8), generate
+
+@lean
+def _walk_forests(tested: _Sorted, order: np.ndarray, trees: _Trees, room: _Room, totals: np.ndarray) -> None:
+    for tile in range(len(order)):
+        _list_prefixes(order[tile], room)
+        for subset in range(len(totals)):
+            total = totals[subset, tile * MOST_ROWS : (tile + 1) * MOST_ROWS]
+            for first in range(0, TREES, _TREES_TOGETHER):
+                for k in range(_TREES_TOGETHER):
+                    _walk(tested, tile, trees, subset, first + k, room)
+                    _transpose(room.turns)
+                    store(room.bottoms[k], 0, load(room.turns, 0, _ALL_WORDS))
+                paths = trees.paths[subset, first : first + _TREES_TOGETHER]
+                for row in range(len(total)):
+                    lengths = total[row]
+                    for k in range(_TREES_TOGETHER):
+                        lengths = np.uint32(lengths + paths[k, room.bottoms[k, row]])
+                    total[row] = lengths
+
+
+@inline
+def _list_prefixes(order: np.ndarray, room: _Room) -> None:
+    singles = room.reaching  # free until the walks start
+    singles[:MOST_ROWS] = 0
+    for row in range(MOST_ROWS):
+        singles[row, row % _SET] = 1 << row // _SET
+    for detector in range(len(order)):
+        rows = splat(np.uint8(0), _SET)
+        store(room.prefixes[detector, 0], 0, rows)
+        for place in range(MOST_ROWS):
+            rows |= load(singles[order[detector, place]], 0, _SET)
+            store(room.prefixes[detector, place + 1], 0, rows)
+
+
+@inline
+def _walk(tested: _Sorted, tile: int, trees: _Trees, subset: int, number: int, room: _Room) -> None:
+    """Send a tile down one tree, and leave in `room.turns` who went right, the last level first."""
+    turned, last_depth = splat(np.uint8(0), _SET), np.uint8(0)
+    for depth in range(_LEVELS):
+        store(room.turns[depth], 0, turned)
+    store(room.reaching[1], 0, splat(np.uint8(255), _SET))
+    cuts, places = trees.cuts[subset, number], trees.places[subset, number]
+    for i in range(np.int64(trees.sizes[subset, number])):
+        node, detector, depth = np.int64(places[i, 0]), places[i, 1], places[i, 2]
+        rows = load(room.reaching, node * _SET, _SET)
+        left = rows & load(room.prefixes[detector], _SET * _count_up_to(tested, tile, detector, cuts[i]), _SET)
+        store(room.reaching, 2 * node * _SET, left)
+        store(room.reaching, (2 * node + 1) * _SET, rows ^ left)
+        turned = turned & -np.int64(depth == last_depth) | rows ^ left
+        store(room.turns, (_LEVELS - 1 - np.int64(depth)) * (_WORDS), turned)
+        last_depth = depth
+
+
+@inline
+def _transpose(sets: np.ndarray) -> None:
+    """Swap bit k of set b with bit b of set k, in every byte. Eight sets of rows become one byte per row."""
+    for distance, low_bits in ((4, 0x0F0F0F0F0F0F0F0F), (2, 0x3333333333333333), (1, 0x5555555555555555)):
+        for pair in range(4):
+            first = pair // distance * 2 * distance + pair % distance
+            a, b = load(sets[first], 0, _WORDS), load(sets[first + distance], 0, _WORDS)
+            differing = (a >> distance ^ b) & low_bits
+            store(sets[first], 0, a ^ differing << distance)
+            store(sets[first + distance], 0, b ^ differing)

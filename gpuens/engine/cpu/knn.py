@@ -1,207 +1,150 @@
 """Squared distances to the k-th nearest reference row, for all five k from one pass.
 
-Distances are summed from the highest member down, so consecutive masks share all partial sums but the last.
-Selection counts and filters whole vectors of distances; only a few ever reach a sorted list.
+They are first found in float32 (`knn_float32`), which is off by a few units in the last place at most. A count depends
+only on how the anomalies rank among the rows, so only the rows that are too close to call are redone in float64.
+There, distances are summed from the highest member down, as on a card.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
+from gpuens.engine.cpu.knn_float32 import BLOCK, BLOCKS_PER_GROUP, SATURATED, Reference, approximate
 from gpuens.engine.cpu.rows import Rows, Score, normalised
-from gpuens.jit import (
-    ONE,
-    aligned,
-    broadcast,
-    fma,
-    inline,
-    intrinsic,
-    lean,
-    list_members,
-    lowest_bit,
-    popcount,
-    vector_at,
-)
+from gpuens.engine.problem import Problem
+from gpuens.jit import ONE, inline, jit, lean, list_members, lowest_bit, popcount
 from gpuens.procedures.registry import NEIGHBOURS, Procedure
+from gpuens.vectors import bits, fused, load, splat, store
 
-_CHUNK = 32
-_NEAR = 11  # the length of the sorted list: every rank but the last is at most this
-_WINDOW = 24
+_SATURATED_KEY = int(np.float32(SATURATED).view(np.int32))
 
 
-def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
-    values, known = normalised(rows, procedures[0]), rows.statistics.reference_zscores
-    reference = aligned((len(known), known.shape[1] + -known.shape[1] % _CHUNK), np.float64)
-    reference[:, : known.shape[1]], reference[:, known.shape[1] :] = known, np.inf
+def scorer(rows: Rows, procedures: Sequence[Procedure], counted: Problem | None = None) -> Score:
+    """Score exactly or, if the rows are a problem that is only to be `counted`, as exactly as its counts need."""
+    values = np.ascontiguousarray(normalised(rows, procedures[0]).T)
+    reference = Reference.of(rows.statistics.reference_zscores)
     ranks = rows.neighbour_ranks[[NEIGHBOURS.index(procedure.neighbour) for procedure in procedures]]
 
     def score(masks: np.ndarray, out: np.ndarray) -> None:
-        width, padded = reference.shape
-        members, sizes = np.empty((len(masks), width), np.int64), np.empty((len(masks), 2), np.int64)
-        sums, lists = aligned((width + 1, padded), np.float64), np.empty((2, _NEAR))
-        _score(
-            values,
-            reference,
-            known.shape[1],
-            ranks,
-            masks,
-            out,
-            members,
-            sizes,
-            sums,
-            lists,
-            np.zeros((2, padded + 1), np.uint64),
-        )
+        rough = approximate(values, reference, ranks, masks)
+        doubtful = np.full(rough.shape, counted is None)
+        if counted:
+            keys = np.minimum(rough.view(np.int32), _SATURATED_KEY) & -2
+            keys[..., : counted.anomalies] |= 1
+            _find_doubts(keys, np.sort(keys), masks, counted.metric == "ap", doubtful)
+        out[:] = rough
+        _redo(values, reference, ranks, masks, doubtful, out)
 
     return score
 
 
-@intrinsic
-def _within(typing: Any, distances: Any, start: Any, limit: Any) -> Any:
-    """One bit for each of the `_CHUNK` distances from `start` that is at most `limit`."""
+@inline
+def _tolerance(mask: np.uint64) -> int:
+    """Return how many units in the last place two float32 distances must lie apart for their order to be sure.
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = vector_at(
-            context, builder, signature.args[0], values[0], values[1], ir.VectorType(ir.DoubleType(), _CHUNK)
-        )
-        inside = builder.fcmp_ordered("<=", builder.load(address, align=8), broadcast(builder, values[2], _CHUNK))
-        return builder.zext(builder.bitcast(inside, ir.IntType(_CHUNK)), ir.IntType(64))
+    Each term is rounded once and each addition once, and no term is negative. An order statistic of such sums is as
+    accurate as they are. Two units more make up for the label's bit.
+    """
+    return 2 * (popcount(mask) + 2) + 2
 
-    return types.uint64(distances, types.int64, types.float64), generate
+
+@jit
+def _find_doubts(keys: np.ndarray, ascending: np.ndarray, masks: np.ndarray, precisions: bool, out: np.ndarray) -> None:
+    """Mark the rows in each run of close keys that holds both classes; for precisions, also two anomalies."""
+    rows = keys.shape[2]
+    lows, highs = np.empty(rows, np.int32), np.empty(rows, np.int32)
+    for rank in range(len(keys)):
+        for subset, mask in enumerate(masks):
+            ordered, tolerance, runs, end = ascending[rank, subset], _tolerance(mask), 0, 1
+            while end < rows:
+                if ordered[end] - ordered[end - 1] > tolerance:
+                    end += 1
+                    continue
+                start, anomalies = end - 1, ordered[end - 1] & 1
+                while end < rows and ordered[end] - ordered[end - 1] <= tolerance:
+                    anomalies, end = anomalies + (ordered[end] & 1), end + 1
+                if anomalies and (precisions or anomalies < end - start):
+                    lows[runs], highs[runs], runs = ordered[start], ordered[end - 1], runs + 1
+            _mark(keys[rank, subset], lows[:runs], highs[:runs], out[rank, subset])
+
+
+@inline
+def _mark(keys: np.ndarray, lows: np.ndarray, highs: np.ndarray, out: np.ndarray) -> None:
+    """A pass per run is vector code, and so beats a search per row unless the runs are many."""
+    if len(lows) < 64:
+        for run in range(len(lows)):
+            low, high = lows[run], highs[run]
+            for row in range(len(keys)):
+                out[row] |= (low <= keys[row]) & (keys[row] <= high)
+    else:
+        for row in range(len(keys)):
+            run = min(np.searchsorted(highs, keys[row]), len(highs) - 1)
+            out[row] = lows[run] <= keys[row] <= highs[run]
+
+
+@jit
+def _redo(
+    values: np.ndarray,
+    reference: Reference,
+    ranks: np.ndarray,
+    masks: np.ndarray,
+    doubtful: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Replace the doubtful rough distances in `out` by the exact ones."""
+    members, near = np.empty(values.shape[1], np.int64), np.empty(len(reference.blocks) * BLOCK + BLOCK)
+    limits = np.empty(len(values))
+    for subset, mask in enumerate(masks):
+        count, slack = list_members(mask, members), 2.0**-22 * _tolerance(mask)
+        limits[:] = -1.0
+        for at in range(len(ranks)):
+            for row in range(len(values)):
+                limits[row] = max(limits[row], out[at, subset, row] if doubtful[at, subset, row] else -1.0)
+        for row, rough in enumerate(limits):
+            if rough >= 0:
+                limit = rough * (1 + slack) + 1e-42 if rough < SATURATED / 2 else np.inf
+                found = _within(values[row], reference, members[:count], limit, near)
+                for at, rank in enumerate(ranks):
+                    if doubtful[at, subset, row]:
+                        under = min(out[at, subset, row], SATURATED) * (1 - slack) - 1e-42
+                        out[at, subset, row] = _of_rank(near[:found], rank, under)
 
 
 @lean
-def _score(
-    values: np.ndarray,
-    reference: np.ndarray,
-    known: int,
-    ranks: np.ndarray,
-    masks: np.ndarray,
-    out: np.ndarray,
-    members: np.ndarray,
-    sizes: np.ndarray,
-    partial: np.ndarray,
-    lists: np.ndarray,
-    indices: np.ndarray,
-) -> None:
-    """The arguments after `out` are working space."""
-    padded = reference.shape[1]
-    for subset, mask in enumerate(masks):
-        sizes[subset, 0], sizes[subset, 1] = list_members(mask, members[subset]), 0
-        if subset:
-            differing = mask ^ masks[subset - 1]
-            for shift in (1, 2, 4, 8, 16, 32):
-                differing |= differing >> np.uint64(shift)
-            sizes[subset, 1] = popcount(mask & ~differing)
-    partial[0] = 0
-    near, window, candidates, hints = lists[0], lists[1], indices[0], indices[1]
-    for i in range(min(_NEAR, known)):
-        hints[i] = i
-    last_rank, stretch = _largest(ranks), 1.0
-    for row in range(values.shape[1]):
-        for subset in range(len(masks)):
-            k, reused = sizes[subset, 0], sizes[subset, 1]
-            for depth in range(reused, k):
-                detector = members[subset, k - 1 - depth]
-                x, others, above, total = values[detector, row], reference[detector], partial[depth], partial[depth + 1]
-                for j in range(padded):
-                    total[j] = fma(x - others[j], x - others[j], above[j])
-            distances = partial[k]
-
-            # The previous subset's neighbours bound the distance of this one's.
-            bound = 0.0
-            for i in range(_NEAR):
-                bound = max(bound, distances[hints[i]])
-            found = _smallest(distances, -1.0, bound, candidates, near)
-            kept = np.uint64(0)
-            for j in candidates[:found]:
-                hints[kept] = j
-                kept += np.uint64(distances[j] <= near[_NEAR - 1])
-
-            far = 0.0
-            if last_rank == known:
-                far = np.int64(_largest(distances[:known].view(np.int64))).view(np.float64)
-            elif last_rank > _NEAR:
-                spread = near[_NEAR - 1] - near[0]
-                far = _far(distances, last_rank, near[_NEAR - 1], stretch * spread, candidates, window)
-                if spread > 0 and far > near[_NEAR - 1]:
-                    stretch = (far - near[_NEAR - 1]) / spread
-            for i, rank in enumerate(ranks):
-                out[i, subset, row] = near[rank - 1] if rank <= _NEAR else far
-
-
-@inline
-def _largest(bits: np.ndarray) -> int:
-    largest = 0
-    for j in range(len(bits)):
-        largest = max(largest, bits[j])
-    return largest
-
-
-@inline
-def _count(distances: np.ndarray, limit: float) -> int:
-    count = 0
-    for j in range(len(distances)):
-        count += distances[j] <= limit
-    return count
-
-
-@inline
-def _smallest(distances: np.ndarray, low: float, high: float, candidates: np.ndarray, best: np.ndarray) -> int:
-    """Fill `best` with the smallest distances over `low` and up to `high`; return how many `candidates` were tried."""
-    for i in range(_NEAR):
-        best[i] = high
-    found = tried = 0
-    for start in range(0, len(distances), 2 * _CHUNK):
-        limit = best[_NEAR - 1]
-        bits = _within(distances, start, limit) & ~_within(distances, start, low)
-        if start + _CHUNK < len(distances):
-            more = _within(distances, start + _CHUNK, limit) & ~_within(distances, start + _CHUNK, low)
-            bits |= more << np.uint64(_CHUNK)
-        while bits:
-            candidates[found] = start + lowest_bit(bits)
-            found += 1
-            bits &= bits - ONE
-        if found - tried > _WINDOW or start + 2 * _CHUNK >= len(distances):
-            for j in candidates[tried:found]:
-                value = distances[j]
-                for i in range(_NEAR):
-                    held = best[i]
-                    best[i] = held if held < value else value
-                    value = held if held > value else value
-            tried = found
+def _within(row: np.ndarray, reference: Reference, members: np.ndarray, limit: float, near: np.ndarray) -> int:
+    """Put the exact distances up to `limit` into `near`, and return their number."""
+    found = 0
+    for group in range(len(reference.group_boxes)):
+        box, gap = reference.group_boxes[group], 0.0
+        for detector in members:
+            gap += max(box[0, detector] - row[detector], row[detector] - box[1, detector], 0.0) ** 2
+        if gap * (1 - 1e-12) > limit:
+            continue
+        for block in reference.blocks[group * BLOCKS_PER_GROUP : (group + 1) * BLOCKS_PER_GROUP]:
+            sums = splat(0.0, BLOCK)
+            for i in range(len(members) - 1, -1, -1):
+                difference = load(block[members[i]], 0, BLOCK) - row[members[i]]
+                sums = fused(difference, difference, sums)
+            lanes, start = bits(sums <= limit), found
+            store(near, start, sums)
+            while lanes:
+                near[found], found = near[start + lowest_bit(lanes)], found + 1
+                lanes &= lanes - ONE
     return found
 
 
 @inline
-def _far(
-    distances: np.ndarray, rank: int, base: float, reach: float, candidates: np.ndarray, best: np.ndarray
-) -> float:
-    """Return the distance of a rank beyond the sorted list, which ends at `base`; it is near ``base + reach``."""
-    low, high, below, upto = base, np.inf, -1, len(distances)
-    pivot = base + reach
-    for _ in range(8):
-        count = _count(distances, pivot)
-        if count < rank:
-            low, below = pivot, count
-        else:
-            high, upto = pivot, count
-        if rank - below <= _NEAR and upto - below <= _WINDOW:
-            break
-        aim, known = rank + (4 if rank - below <= _NEAR else -5), max(below, _NEAR)
-        if high < np.inf:
-            pivot = low + (high - low) * (aim - known) / (upto - known)
-        else:
-            pivot = base + (low - base) * min(8.0, (aim - _NEAR) / max(known - _NEAR, 1))
-    if below < 0:
-        below = _count(distances, low)
-    while below < rank:
-        _smallest(distances, low, high, candidates, best)
-        if rank - below <= _NEAR:
-            return best[rank - below - 1]
-        low = best[_NEAR - 1]
-        below = _count(distances, low)
-    return low
+def _of_rank(distances: np.ndarray, rank: int, under: float) -> float:
+    """Return the distance of a rank, given a value just `under` it: step up through the distinct distances."""
+    patterns = distances.view(np.int64)  # floats of 0 or more order as their bits do, and integers vectorise
+    reached, passed = np.float64(under).view(np.int64) if under >= 0 else -1, 0
+    while passed < rank:
+        following = np.iinfo(np.int64).max
+        for i in range(len(patterns)):
+            following = min(following, patterns[i] if patterns[i] > reached else np.iinfo(np.int64).max)
+        if following == np.iinfo(np.int64).max:
+            return np.nan  # the bound on the error did not hold
+        reached, passed = following, 0
+        for i in range(len(patterns)):
+            passed += patterns[i] <= reached
+    return np.int64(reached).view(np.float64)

@@ -1,10 +1,9 @@
-"""Sorting eight subsets' keys at once, one subset per vector lane.
+"""Sorting several subsets' keys at once, one subset per vector lane.
 
-A sorting network does the same steps whatever the data, so it vectorises across subsets. Numba cannot express vector
-registers, so the steps are generated as LLVM vector code, which LLVM lowers for any processor.
+A sorting network does the same steps whatever the data, so it vectorises across subsets. The steps are generated
+as LLVM code, so that a group of rows stays in registers.
 
-A key is a score rounded to float32, as an order-preserving int32, with the row's label in its lowest bit.
-``keys`` is (rows rounded up to a power of two of at least 16, LANES), and holds `PADDING` past the last row.
+``keys`` is int32 (rows rounded up to a power of two of at least 16, LANES), and holds `PADDING` past the last row.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,11 +12,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from gpuens.jit import inline, intrinsic, vector_at
+from gpuens.jit import inline, intrinsic, lean
+from gpuens.vectors import LANES, address, load, minimum, store
 
-LANES = 8
 PADDING = np.iinfo(np.int32).max
 
 _INTS = ir.VectorType(ir.IntType(32), LANES)
@@ -36,51 +34,27 @@ def _halving(size: int, *steps: int) -> list[tuple[int, int]]:
     return [(i, i + step) for step in steps for i in range(size) if not i & step]
 
 
-def _all(value: int) -> ir.Constant:
-    return ir.Constant(_INTS, [value] * LANES)
-
-
-def _key(builder: Any, scores: Any, floats: ir.Type, constant: Any) -> Any:
-    rounded = builder.fadd(builder.fptrunc(scores, floats), ir.Constant(floats, None))  # −0 + 0 is +0
-    bits = builder.bitcast(rounded, constant(0).type)
-    ordered = builder.xor(bits, builder.lshr(builder.ashr(bits, constant(31)), constant(1)))
-    return builder.and_(ordered, constant(-2))
-
-
 @intrinsic
-def key_of(typing: Any, score: Any) -> Any:
-    """The key of one score, with label 0."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _key(builder, values[0], ir.FloatType(), ir.IntType(32))
-
-    return types.int32(types.float64), generate
-
-
-@intrinsic
-def _load_tile(typing: Any, keys: Any, scores: Any, labels: Any, stride: Any, row: Any) -> Any:
-    """Turn eight rows of eight subsets' scores into keys, transposed."""
+def transpose(typing: Any, keys: Any, tile: Any, row: Any) -> Any:
+    """Write a (LANES, LANES) tile of keys, one subset's in each row, to the rows of `keys` from `row` on."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def at(argument: int, offset: Any, vector: ir.Type = _INTS) -> Any:
-            return vector_at(context, builder, signature.args[argument], values[argument], offset, vector)
+        def at(argument: int, row: Any) -> Any:
+            offset = builder.mul(row, row.type(LANES))
+            return address(context, builder, signature.args[argument], values[argument], offset, _INTS)
 
-        stride, row = values[3:]
-        label, tile = builder.load(at(2, row), align=4), []
-        for lane in range(LANES):
-            start = builder.add(builder.mul(stride, row.type(lane)), row)
-            doubles = builder.load(at(1, start, ir.VectorType(ir.DoubleType(), LANES)), align=8)
-            tile.append(builder.or_(_key(builder, doubles, ir.VectorType(ir.FloatType(), LANES), _all), label))
-        for step in (4, 2, 1):
+        first = values[2]
+        held = [builder.load(at(1, first.type(lane)), align=4) for lane in range(LANES)]
+        for step in (LANES >> halvings for halvings in range(1, LANES.bit_length())):
             low = ir.Constant(_INTS, [LANES + i - step if i & step else i for i in range(LANES)])
             high = ir.Constant(_INTS, [LANES + i if i & step else i + step for i in range(LANES)])
             for i in (i for i in range(LANES) if not i & step):
-                a, b = tile[i], tile[i + step]
-                tile[i], tile[i + step] = builder.shuffle_vector(a, b, low), builder.shuffle_vector(a, b, high)
-        for i, vector in enumerate(tile):
-            builder.store(vector, at(0, builder.mul(builder.add(row, row.type(i)), row.type(LANES))), align=4)
+                a, b = held[i], held[i + step]
+                held[i], held[i + step] = builder.shuffle_vector(a, b, low), builder.shuffle_vector(a, b, high)
+        for i, vector in enumerate(held):
+            builder.store(vector, at(0, builder.add(first, first.type(i))), align=4)
 
-    return types.void(keys, scores, labels, types.int64, types.int64), generate
+    return types.void(keys, tile, types.int64), generate
 
 
 def _network(size: int, exchanges: Sequence[tuple[int, int]]) -> Any:
@@ -93,16 +67,16 @@ def _network(size: int, exchanges: Sequence[tuple[int, int]]) -> Any:
                 builder.add(start, builder.mul(stride, low.type(i))) for start in (low, high) for i in range(size // 2)
             ]
             at = [
-                vector_at(context, builder, signature.args[0], array, builder.mul(r, low.type(LANES)), _INTS)
+                address(context, builder, signature.args[0], array, builder.mul(r, low.type(LANES)), _INTS)
                 for r in rows
             ]
-            held = [builder.load(address, align=4) for address in at]
+            held = [builder.load(place, align=4) for place in at]
             for i, j in exchanges:
                 a, b = held[i], held[j]
                 less = builder.icmp_signed("<", a, b)
                 held[i], held[j] = builder.select(less, a, b), builder.select(less, b, a)
-            for vector, address in zip(held, at, strict=True):
-                builder.store(vector, address, align=4)
+            for vector, place in zip(held, at, strict=True):
+                builder.store(vector, place, align=4)
 
         return types.void(keys, types.int64, types.int64, types.int64), generate
 
@@ -116,12 +90,9 @@ _clean_4, _clean_8, _clean_16 = (
 )
 
 
-@inline
-def sort_lanes(keys: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> None:
-    """Fill `keys` from `scores` (LANES, rows), with at least eight rows, and sort each lane: a bitonic sort."""
-    rows = len(labels)
-    for row in range(0, rows, 8):
-        _load_tile(keys, scores, labels, rows, min(row, rows - 8))
+@lean
+def sort_lanes(keys: np.ndarray, rows: int) -> None:
+    """Sort each lane of the first `rows`: a bitonic sort."""
     for row in range(0, rows, 16):
         _sort_16(keys, row, row + 8, 1)
     size = 32
@@ -150,34 +121,12 @@ def sort_lanes(keys: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> None
         size *= 2
 
 
-@intrinsic
-def scan_lanes(typing: Any, keys: Any, rows: Any, found: Any) -> Any:
-    """Write per lane, into `found` (3, LANES): the sum of the anomalies' sorted positions, and the first and last
-    position where an anomaly follows a normal of the same key (`PADDING` and 0 if there is none)."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def at(argument: int, row: Any) -> Any:
-            offset = builder.mul(row, row.type(LANES))
-            return vector_at(context, builder, signature.args[argument], values[argument], offset, _INTS)
-
-        rows = values[1]
-        start = (_all(0), _all(PADDING), _all(0), _all(0), builder.load(at(0, rows.type(0)), align=4))
-        state = [cgutils.alloca_once_value(builder, value) for value in start]
-        with cgutils.for_range(builder, rows) as loop:
-            total, first, last, position, previous = (builder.load(slot) for slot in state)
-            key = builder.load(at(0, loop.index), align=4)
-            shared = builder.icmp_signed("==", builder.xor(key, previous), _all(1))
-            candidate = builder.select(shared, position, _all(PADDING))
-            updated = (
-                builder.add(total, builder.and_(position, builder.neg(builder.and_(key, _all(1))))),
-                builder.select(builder.icmp_signed("<", candidate, first), candidate, first),
-                builder.select(shared, position, last),
-                builder.add(position, _all(1)),
-                key,
-            )
-            for value, slot in zip(updated, state, strict=True):
-                builder.store(value, slot)
-        for i in range(3):
-            builder.store(builder.load(state[i]), at(2, rows.type(i)), align=4)
-
-    return types.void(keys, types.int64, found), generate
+@inline
+def keep_least_128(kept: np.ndarray, more: np.ndarray) -> None:
+    """Given two sorted lists of 128 keys per lane, leave the least 128 of both in the first, sorted."""
+    for row in range(128):
+        store(kept[row], 0, minimum(load(kept[row], 0, LANES), load(more[127 - row], 0, LANES)))
+    for row in range(16):
+        _clean_8(kept, row, row + 64, 16)
+    for row in range(0, 128, 16):
+        _clean_16(kept, row, row + 8, 1)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-from gpuens.engine.cpu import custom, gaussian, grouped, iforest, knn, order, sums, weighted
+from gpuens.engine.cpu import custom, extreme, gaussian, grouped, iforest, knn, median, sums, weighted
 from gpuens.engine.cpu.rows import Rows, Score
 from gpuens.procedures.registry import Procedure
 
 _SCORERS: dict[str, Callable[[Rows, Sequence[Procedure]], Score]] = {
     "sum": sums.scorer,
-    "extreme": order.scorer,
-    "median": order.scorer,
+    "extreme": extreme.scorer,
+    "median": median.scorer,
     "grouped": grouped.scorer,
     "weighted": weighted.scorer,
     "gaussian": gaussian.scorer,

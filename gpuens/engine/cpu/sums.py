@@ -7,42 +7,57 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuens.engine.cpu.counting import Room, count_by_keys
-from gpuens.engine.cpu.network import LANES
 from gpuens.engine.cpu.rows import Rows, normalised
 from gpuens.engine.problem import table_rows
 from gpuens.jit import ONE, aligned, inline, lean, lowest_bit
 from gpuens.procedures.registry import Procedure
+from gpuens.vectors import LANES, load, store
+
+_STRIDE = 4 * LANES  # rows whose sums stay in registers
+_LOWER_DETECTORS = 4  # at least: the sum over the others is kept from one mask to the next
+_ZEROS, _UPPER, _TERMS = range(3)  # the first rows of a table
 
 
 class _Tables(NamedTuple):
-    terms: np.ndarray
+    """`table` holds zeros, the sum that masks share, each detector's terms, and a sum for each subset of each group."""
+
+    table: np.ndarray
+    width: int
     bits: int
-    partial: np.ndarray  # a row per subset of each group of `bits` detectors
     filled: np.ndarray
-    upper: np.ndarray  # the sum over all groups but the lowest, which consecutive masks share
     upper_mask: np.ndarray
+    parts: np.ndarray  # working space: the rows of the table to add up
 
 
-class SubsetSums(threading.local):
+class SubsetSums:
     """Adds up the rows of `terms` that masks select, from tables of partial sums that each thread fills on demand."""
 
     def __init__(self, terms: np.ndarray, group_bits: int) -> None:
-        width, rows = terms.shape
-        entries = table_rows(width, group_bits)
-        partial, filled = aligned((entries, rows), terms.dtype), np.zeros(entries, np.bool_)
-        self._tables = _Tables(terms, group_bits, partial, filled, np.zeros(rows, terms.dtype), np.zeros(1, np.uint64))
+        self._terms, self._bits, self._by_thread = terms, group_bits, dict[int, _Tables]()
 
     def __call__(self, masks: np.ndarray, out: np.ndarray) -> None:
-        _subset_sums(self._tables, masks, out[0])
+        _subset_sums(self._tables(), masks, out[0])
 
-    def count(self, masks: np.ndarray, anomalies: int, room: Room, counts: np.ndarray) -> None:
-        """Sum and `count_by_keys` in one, a few subsets at a time, so that the sums never leave the nearest cache."""
-        _count(self._tables, masks, anomalies, room, aligned((LANES, len(room.labels)), np.float64), counts)
+    def count(self, masks: np.ndarray, room: Room, sums: np.ndarray, counts: np.ndarray) -> int:
+        """Sum into `sums` and `count_by_keys`, LANES subsets at a time, so that they never leave the nearest cache."""
+        return _count(self._tables(), masks, room, sums, counts)
+
+    def _tables(self) -> _Tables:
+        if (thread := threading.get_ident()) not in self._by_thread:
+            width, rows = self._terms.shape
+            entries = _TERMS + width + table_rows(width, self._bits)
+            table = aligned((entries, rows + -rows % LANES), self._terms.dtype)
+            table[:_TERMS], table[_TERMS : _TERMS + width, :rows] = 0, self._terms
+            small = np.zeros(entries, np.bool_), np.zeros(1, np.uint64), np.empty(width + 1, np.uint64)
+            self._by_thread[thread] = _Tables(table, width, self._bits, *small)
+        return self._by_thread[thread]
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> SubsetSums:
     (procedure,) = procedures
-    terms = np.maximum(normalised(rows, procedure), procedure.floor)
+    terms = normalised(rows, procedure)
+    if procedure.floor > -np.inf:
+        terms = np.maximum(terms, procedure.floor)
     if procedure.power > 1:
         square = terms * terms
         terms = square if procedure.power == 2 else square * (np.abs(terms) if procedure.power == 3 else square)
@@ -50,51 +65,69 @@ def scorer(rows: Rows, procedures: Sequence[Procedure]) -> SubsetSums:
 
 
 @lean
-def _count(
-    tables: _Tables, masks: np.ndarray, anomalies: int, room: Room, sums: np.ndarray, counts: np.ndarray
-) -> None:
+def _count(tables: _Tables, masks: np.ndarray, room: Room, sums: np.ndarray, counts: np.ndarray) -> int:
+    unsettled = 0
     for start in range(0, len(masks), LANES):
         first = min(start, len(masks) - LANES)
         _subset_sums(tables, masks[first : first + LANES], sums)
-        count_by_keys(sums, anomalies, room, counts[first : first + LANES])
+        unsettled += count_by_keys(sums, room, counts[first : first + LANES])
+    return unsettled
 
 
 @lean
 def _subset_sums(tables: _Tables, masks: np.ndarray, out: np.ndarray) -> None:
     """Sum within each group, rising, then across the groups, falling."""
-    bits, upper = tables.bits, tables.upper
-    lowest_group = (ONE << np.uint64(bits)) - ONE
+    bits, rows = tables.bits, out.shape[1]
+    groups, lower_groups = (tables.width - 1) // bits + 1, (_LOWER_DETECTORS - 1) // bits + 1
     for subset, mask in enumerate(masks):
-        total = out[subset]
-        if mask & ~lowest_group != tables.upper_mask[0]:
-            tables.upper_mask[0] = mask & ~lowest_group
-            upper[:] = 0
-            for group in range((len(tables.terms) - 1) // bits, 0, -1):
-                _add_to_upper(tables, group, (mask >> np.uint64(group * bits)) & lowest_group, total)
-                for row in range(len(upper)):
-                    upper[row] = total[row]
-        _add_to_upper(tables, 0, mask & lowest_group, total)
+        upper_mask = mask >> np.uint64(lower_groups * bits)
+        is_new = upper_mask != tables.upper_mask[0]
+        if is_new and not (
+            subset + 1 < len(masks) and masks[subset + 1] >> np.uint64(lower_groups * bits) == upper_mask
+        ):
+            _add_groups(tables, _ZEROS, mask, groups, 0, out[subset])  # no other mask would use the upper sum
+            continue
+        if is_new:
+            tables.upper_mask[0] = upper_mask
+            _add_groups(tables, _ZEROS, mask, groups, lower_groups, tables.table[_UPPER, :rows])
+        _add_groups(tables, _UPPER, mask, lower_groups, 0, out[subset])
 
 
 @inline
-def _add_to_upper(tables: _Tables, group: int, members: np.uint64, total: np.ndarray) -> None:
-    first, upper = group * tables.bits, tables.upper
-    if not members:
-        for row in range(len(upper)):
-            total[row] = upper[row]
-        return
-    if members & (members - ONE):
-        entry = (group << tables.bits) + np.int64(members)
-        part = tables.partial[entry]
-        if not tables.filled[entry]:
-            tables.filled[entry] = True
-            part[:] = 0
-            while members:
-                term = tables.terms[first + lowest_bit(members)]
-                for row in range(len(part)):
-                    part[row] += term[row]
-                members &= members - ONE
-    else:
-        part = tables.terms[first + lowest_bit(members)]
-    for row in range(len(upper)):
-        total[row] = upper[row] + part[row]
+def _add_groups(tables: _Tables, first: int, mask: np.uint64, stop: int, lowest: int, total: np.ndarray) -> None:
+    """Fill `total` with a row of the table plus the mask's groups from below `stop` down to `lowest`."""
+    parts, count, bits = tables.parts, 1, tables.bits
+    parts[0] = first
+    for group in range(stop - 1, lowest - 1, -1):
+        members = mask >> np.uint64(group * bits) & (ONE << np.uint64(bits)) - ONE
+        parts[count] = _TERMS + group * bits + lowest_bit(members)
+        if members & (members - ONE):
+            parts[count] = _partial_sum(tables, group, members, len(total))
+        count += members != 0
+    table, whole = tables.table, len(total) - len(total) % _STRIDE
+    for row in range(0, whole, _STRIDE):
+        sums = load(table[parts[0]], row, _STRIDE)
+        for i in range(1, count):
+            sums += load(table[parts[i]], row, _STRIDE)
+        store(total, row, sums)
+    for row in range(whole, len(total)):
+        total[row] = table[parts[0], row]
+    for i in range(1, count):
+        part = table[parts[i]]
+        for row in range(whole, len(total)):
+            total[np.uint64(row)] += part[np.uint64(row)]
+
+
+@lean
+def _partial_sum(tables: _Tables, group: int, members: np.uint64, rows: int) -> int:
+    """Return the row of the table that holds the sum of some of a group's members."""
+    entry = _TERMS + tables.width + (group << tables.bits) + np.int64(members)
+    if not tables.filled[entry]:
+        tables.filled[entry], part = True, tables.table[entry]
+        part[:] = 0
+        while members:
+            term = tables.table[_TERMS + group * tables.bits + lowest_bit(members)]
+            for row in range(rows):
+                part[row] += term[row]
+            members &= members - ONE
+    return entry

@@ -25,34 +25,79 @@ from gpuens.jit import ONE, inline, jit, lowest_bit, popcount
 
 
 class Tally:
-    """Makes the totals of any procedure on some masks; what depends only on the masks is done once."""
+    """The totals of some procedures on some masks. What depends only on the masks is done once."""
 
-    def __init__(self, problem: Problem, masks: np.ndarray, sizes: tuple[int, int]) -> None:
-        self._problem, self._masks, self._sizes = problem, masks, sizes
-        self._pool = summary.pool_thresholds(problem)
-        self._by_size = np.zeros((problem.width + 1, summary.FIELDS))
-        self._needed = _baselines(masks, problem.singles, problem.scale, problem.slack, self._by_size)
-        self._detectors, self._pairs = self._marginals(np.ones(len(masks), np.int64))
-
-    def __call__(self, counts: np.ndarray) -> Totals:
-        """Return one procedure's totals, without the leading axis."""
-        problem, by_size = self._problem, self._by_size.copy()
-        histogram, best_counts, best_masks = _tally(
-            counts, self._masks, self._needed, self._pool, problem.scale, *self._sizes, by_size
+    def __init__(self, problem: Problem, masks: np.ndarray, sizes: tuple[int, int], procedures: int) -> None:
+        width, best = problem.width, (procedures, 1, TOP + problem.width + 1)
+        self._problem, self._masks, self._sizes = problem, problem.given_masks(masks), sizes
+        self._in_order, self._pool = masks, summary.pool_thresholds(problem)
+        by_size = np.zeros((width + 1, summary.FIELDS))
+        self._needed = _baselines(self._masks, problem.singles, problem.scale, problem.slack, by_size)
+        self.totals = Totals(
+            np.repeat(by_size[None], procedures, axis=0),
+            np.zeros((procedures, 2, width + 1, width)),
+            np.zeros((procedures, 2, width, width)),
+            np.zeros((procedures, HISTOGRAM_BINS), np.int64),
+            np.full(best, -1, np.int64),
+            np.zeros(best, np.uint64),
         )
-        detectors, pairs = self._marginals(counts)
-        detectors, pairs = np.array([detectors, self._detectors]), np.array([pairs, self._pairs])
-        return Totals(by_size, detectors, pairs, histogram, best_counts[None], best_masks[None])
+        detectors, pairs = self.totals.detectors[:, 1], self.totals.pairs[:, 1]
+        _marginals(np.ones(len(masks), np.int64), masks, problem.order, *sizes, detectors[0], pairs[0])
+        detectors[:], pairs[:] = detectors[0], pairs[0]
 
-    def _marginals(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        width = self._problem.width
-        bits = min(max(len(counts).bit_length() // 2 - 1, 1), 7, width)
-        groups = -(-width // bits)
-        by_size = np.zeros((groups * bits + 1, groups, 1 << bits))
-        by_pair = np.zeros((groups, groups, 1 << bits, 1 << bits))
-        _scatter(counts, self._masks, bits, *self._sizes, by_size, by_pair)
-        detectors, pairs = _gather(bits, *self._sizes, by_size, by_pair)
-        return detectors[: width + 1, :width], pairs[:width, :width]
+    def add(self, first: int, counts: np.ndarray) -> Totals:
+        """Take the (procedures, masks) counts of the procedures from `first` on. Threads may add different ones."""
+        problem = self._problem
+        fixed = self._masks, self._in_order, problem.order, self._needed, self._pool, problem.scale, *self._sizes
+        _add(first, counts, *fixed, self.totals)
+        return self.totals
+
+
+@jit
+def _add(
+    first: int,
+    counts: np.ndarray,
+    masks: np.ndarray,
+    in_order: np.ndarray,
+    order: np.ndarray,
+    needed: np.ndarray,
+    pool: np.ndarray,
+    scale: int,
+    least: int,
+    most: int,
+    totals: Totals,
+) -> None:
+    for at in range(first, first + len(counts)):
+        best = totals.best_counts[at, 0], totals.best_masks[at, 0]
+        _tally(
+            counts[at - first], masks, needed, pool, scale, least, most, totals.by_size[at], totals.histogram[at], *best
+        )
+        _marginals(counts[at - first], in_order, order, least, most, totals.detectors[at, 0], totals.pairs[at, 0])
+
+
+@jit
+def _marginals(
+    counts: np.ndarray,
+    masks: np.ndarray,
+    order: np.ndarray,
+    least: int,
+    most: int,
+    detectors: np.ndarray,
+    pairs: np.ndarray,
+) -> None:
+    """Sum the counts by detector and by pair. The masks are in the engine's order, in which they come in long runs."""
+    width = len(order)
+    bits = min(max(int(np.log2(len(counts)) + 1) // 2 - 1, 1), 7, width)
+    groups = -(-width // bits)
+    by_size = np.zeros((groups * bits + 1, groups, 1 << bits))
+    by_pair = np.zeros((groups, groups, 1 << bits, 1 << bits))
+    _scatter(counts, masks, bits, least, most, by_size, by_pair)
+    by_detector, together = _gather(bits, least, most, by_size, by_pair)
+    for a, given in enumerate(order):
+        for size in range(width + 1):
+            detectors[size, given] = by_detector[size, a]
+        for b in range(a, width):
+            pairs[min(given, order[b]), max(given, order[b])] = together[a, b]
 
 
 @jit
@@ -122,7 +167,8 @@ def _add_log_error(by_size: np.ndarray, products: np.ndarray, size: int, field: 
 def _flush(by_size: np.ndarray, products: np.ndarray) -> None:
     for size in range(len(by_size)):
         for field in range(by_size.shape[1]):
-            by_size[size, field] += np.log(products[size, field])
+            if products[size, field] != 1:
+                by_size[size, field] += np.log(products[size, field])
 
 
 @jit
@@ -156,11 +202,12 @@ def _tally(
     least: int,
     most: int,
     by_size: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    histogram, products = np.zeros(HISTOGRAM_BINS, np.int64), np.ones(by_size.shape)
-    reached = np.zeros((len(by_size), 4, 4), np.int64)
-    # The first TOP places rank the counted subsets; then comes one place per size.
-    best_counts, best_masks = np.full(TOP + len(by_size), -1, np.int64), np.zeros(TOP + len(by_size), np.uint64)
+    histogram: np.ndarray,
+    best_counts: np.ndarray,
+    best_masks: np.ndarray,
+) -> None:
+    """The first TOP places of the best rank the counted subsets; then comes one place per size."""
+    products, reached = np.ones(by_size.shape), np.zeros((len(by_size), 4, 4), np.int64)
     for i, mask in enumerate(masks):
         count, size = counts[i], np.uint64(popcount(mask))
         by_size[size, COUNT] += count
@@ -186,7 +233,6 @@ def _tally(
                 for j in range(3):
                     by_size[s, REACHES_MEMBERS + j] += reached[s, a, b] * (a > j)
                     by_size[s, REACHES_POOL + j] += reached[s, a, b] * (b > j)
-    return histogram, best_counts, best_masks
 
 
 @inline

@@ -77,7 +77,7 @@ class CudaBackend:
                 rows = [counts[procedures.index(procedure)] for procedure in share]
                 _LAUNCHERS[share[0].family](Job(resident, share, on_card, rows, self._memory * 2 // 5))
             if tally:
-                tally.add(counts, on_card)
+                tally.add(counts, self._as_given(resident, on_card))
                 self._spot_check(resident.problem, procedures, batch, counts)
             if kept is not None:
                 kept[:, start : start + step] = device.download(counts)
@@ -90,6 +90,15 @@ class CudaBackend:
         made = self._device.empty(len(masks), np.uint64)
         self._device.for_each(Kernel("prepare.cu", "count_up"), len(masks), masks.start, len(masks), made)
         return made
+
+    def _as_given(self, resident: Resident, masks: Array) -> Array:
+        """Return the masks with the matrix's order of columns, in which totals are kept."""
+        problem = resident.problem
+        if problem.in_order:
+            return masks
+        order, given = resident.array("order", lambda: problem.order), self._device.empty(len(masks), np.uint64)
+        self._device.for_each(Kernel("prepare.cu", "move_bits"), len(masks), masks, len(masks), order, given)
+        return given
 
     def _spot_check(self, problem: Problem, procedures: Sequence[Procedure], masks: Masks, counts: Array) -> None:
         """Recompute a few subsets on the CPU while the card works. The backends round alike, so any gap is a fault.
@@ -112,8 +121,8 @@ class CudaBackend:
         for row, column in np.argwhere(found != expected):
             self._next_checks.clear()
             raise BackendError(
-                f"{problem.matrix.name}, {procedures[row].name}, mask {chosen[column]:#x}: the card "
-                f"({self.description}) gave {found[row, column] / problem.scale:.17g} and the CPU "
+                f"{problem.matrix.name}, {procedures[row].name}, mask {problem.given_masks(chosen)[column]:#x}: the "
+                f"card ({self.description}) gave {found[row, column] / problem.scale:.17g} and the CPU "
                 f"{expected[row, column] / problem.scale:.17g}. This result was not stored. Run `gpuens info` to "
                 "test the card, or use --backend cpu."
             )

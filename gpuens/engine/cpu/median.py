@@ -1,4 +1,4 @@
-"""The median, and the direct route for max and min: order statistics of each row.
+"""The median.
 
 Each row's detectors are sorted once. A subset then is a set of positions in that order, and its median lies at the
 middle set bits.
@@ -17,31 +17,32 @@ _TILE = 128
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
-    """The scores are twice the statistic."""
+    """The scores are twice the median."""
     (procedure,) = procedures
-    sign = -1.0 if procedure.combiner == "max" else 1.0
-    ordered, places = _order_rows(normalised(rows, procedure), sign)
+    ordered, places = _order_rows(normalised(rows, procedure))
     positions = SubsetSums(places, rows.group_bits)
 
     def score(masks: np.ndarray, out: np.ndarray) -> None:
         positions(masks, out.view(np.uint64))
-        _pick(ordered, procedure.combiner == "median", masks, out[0])
+        _pick(ordered, masks, out[0])
 
     return score
 
 
 @jit
-def _order_rows(values: np.ndarray, sign: float) -> tuple[np.ndarray, np.ndarray]:
-    """Sort each row by `sign` × value. Return the values as (rows, places), and each detector's place as one bit."""
+def _order_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort each row. Return the values as (rows, places), and each detector's place as one bit."""
     width, rows = values.shape
     ordered, places = np.empty((rows, width)), np.zeros((width, rows), np.uint64)
     for start in range(0, rows, _TILE):
-        for detector in range(width):
+        for detector in range(width):  # by now, its place has counted all the earlier detectors
             x, place = values[detector, start : start + _TILE], places[detector, start : start + _TILE]
-            for other in range(width):
-                y = values[other, start : start + _TILE]
+            for later in range(detector + 1, width):
+                y, their_place = values[later, start : start + _TILE], places[later, start : start + _TILE]
                 for row in range(len(x)):
-                    place[row] += np.uint64((sign * y[row] < sign * x[row]) | ((y[row] == x[row]) & (other < detector)))
+                    comes_first = np.uint64(y[row] < x[row])
+                    place[row] += comes_first
+                    their_place[row] += ONE - comes_first
             for row in range(len(x)):
                 ordered[start + row, place[row]] = x[row]
                 place[row] = ONE << place[row]
@@ -49,12 +50,12 @@ def _order_rows(values: np.ndarray, sign: float) -> tuple[np.ndarray, np.ndarray
 
 
 @lean
-def _pick(ordered: np.ndarray, middle: bool, masks: np.ndarray, out: np.ndarray) -> None:
-    """Replace each set of positions in `out` by the sum of its middle two values, or twice its first."""
+def _pick(ordered: np.ndarray, masks: np.ndarray, out: np.ndarray) -> None:
+    """Replace each set of positions in `out` by the sum of its middle two values."""
     for subset, mask in enumerate(masks):
         scores = out[subset]
         positions = scores.view(np.uint64)
-        size = popcount(mask) if middle else 1
+        size = popcount(mask)
         for _ in range((size - 1) // 2):
             for row in range(len(positions)):
                 positions[row] &= positions[row] - ONE

@@ -1,0 +1,126 @@
+"""From masks to counts on one thread, by whichever route suits the problem.
+
+With few rows, all of a block of subsets' scores are made and then counted. With many, the closed-form families score
+the normal rows a tile at a time, and each tile is counted into the gaps between the anomalies while it is in the cache.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuens.engine import cost
+from gpuens.engine.cpu import counting, gaps, iforest, knn
+from gpuens.engine.cpu.rows import Score
+from gpuens.engine.cpu.scorers import make_scorer
+from gpuens.engine.cpu.sums import SubsetSums
+from gpuens.engine.problem import Problem, table_rows
+from gpuens.jit import aligned
+from gpuens.procedures.registry import NEIGHBOURS, Procedure
+from gpuens.procedures.statistics import Statistics
+from gpuens.vectors import LANES
+
+_BLOCK_SCORES = 1 << 15  # per core: more cores need longer calls to stay off each other's GIL
+_MOST_BLOCK_SCORES = 1 << 21
+_KNN_TOGETHER = 256
+_TILE_ROWS = 2048
+_FEWEST_TILES = 4
+_TILED_TOGETHER = 128
+_MOST_GAP_BYTES = 64 << 20
+
+
+class _Tile(NamedTuple):
+    """Some of a problem's rows, as `Rows`."""
+
+    statistics: Statistics
+    columns: np.ndarray
+    neighbour_ranks: np.ndarray
+    group_bits: int
+    row_order: np.ndarray
+
+
+class Workshop:
+    """Makes counting functions for one problem. They share each thread's working arrays."""
+
+    def __init__(self, problem: Problem, jobs: int) -> None:
+        self.problem, self._jobs = problem, jobs
+        self._by_sorting = cost.counts_by_sorting(problem) and problem.rows >= LANES
+        self._rooms: dict[int, tuple[counting.Room, np.ndarray]] = {}
+
+    def together(self, share: Sequence[Procedure]) -> int:
+        """Return how many masks are best scored in one call."""
+        rows, family = self.problem.rows, share[0].family
+        if self._is_tiled(share):
+            return max(1, min(_TILED_TOGETHER, _MOST_GAP_BYTES // (gaps.BYTES_PER_ANOMALY * self.problem.anomalies)))
+        wanted = {"knn": _KNN_TOGETHER, "iforest": 4 * iforest.SUBSETS_TOGETHER}.get(family, 4 * LANES)
+        fitting = min(max(wanted, _BLOCK_SCORES * self._jobs // rows), _MOST_BLOCK_SCORES // (rows * len(share)))
+        return fitting // LANES * LANES or (LANES if family == "knn" else max(1, fitting))
+
+    def counter(self, share: Sequence[Procedure]) -> Callable[[np.ndarray, np.ndarray], None]:
+        """Return a thread-safe function that takes masks, and fills their (procedures, masks) counts."""
+        problem = self.problem
+        if self._is_tiled(share):
+            return partial(self._count_in_tiles, share)
+        score = knn.scorer(problem, share, problem) if share[0].family == "knn" else make_scorer(problem, share)
+        return partial(self._count_in_blocks, share, score)
+
+    def _is_tiled(self, share: Sequence[Procedure]) -> bool:
+        many_rows = not self._by_sorting and self.problem.normals >= _FEWEST_TILES * _TILE_ROWS
+        return many_rows and share[0].family in ("sum", "extreme", "median") and not share[0].is_custom
+
+    def _room(self) -> tuple[counting.Room, np.ndarray]:
+        if (thread := threading.get_ident()) not in self._rooms:
+            self._rooms[thread] = counting.Room.of(self.problem), aligned((LANES, self.problem.rows), np.float64)
+        return self._rooms[thread]
+
+    def _count_in_blocks(self, share: Sequence[Procedure], score: Score, masks: np.ndarray, out: np.ndarray) -> None:
+        """Score a block of masks at a time, small enough to be counted while still in the cache."""
+        problem, (room, sums) = self.problem, self._room() if self._by_sorting else (None, None)
+        waiting = np.arange(len(masks))
+        if isinstance(score, SubsetSums) and room and sums is not None and len(masks) >= LANES:
+            if not score.count(masks, room, sums, out[0]):
+                return
+            waiting, room = np.flatnonzero(out[0] == counting.UNSETTLED), None
+        block = self.together(share)
+        space = np.empty(len(out) * min(block, len(waiting)) * problem.rows)
+        for start in range(0, len(waiting), block):
+            part = waiting[start : start + block]
+            scores = space[: len(out) * len(part) * problem.rows].reshape(len(out), len(part), problem.rows)
+            score(masks[part], scores)
+            for combined, row in zip(scores, out, strict=True):
+                row[part] = counting.count(problem, combined, room)
+
+    def _count_in_tiles(self, share: Sequence[Procedure], masks: np.ndarray, out: np.ndarray) -> None:
+        problem, block = self.problem, self.together(share)
+        score_anomalies, space = self._scorer(share, 0, problem.anomalies), aligned((LANES * _TILE_ROWS,), np.float64)
+        for first in range(0, len(masks), block):
+            some = masks[first : first + block]
+            anomalies = np.empty((1, len(some), problem.anomalies))
+            score_anomalies(some, anomalies)
+            between = gaps.Gaps.between(anomalies[0])
+            for start in range(problem.anomalies, problem.rows, _TILE_ROWS):
+                score, rows = self._scorer(share, start, start + _TILE_ROWS), min(_TILE_ROWS, problem.rows - start)
+                for at in range(0, len(some), LANES):
+                    few = some[at : at + LANES]
+                    scores = space[: len(few) * rows].reshape(1, len(few), rows)
+                    score(few, scores)
+                    gaps.add_normals(between, at, scores[0], 0)
+            out[0, first : first + block] = between.counts(problem)
+
+    def _scorer(self, share: Sequence[Procedure], start: int, stop: int) -> Score:
+        problem = self.problem
+        columns, order = problem.columns[:, start:stop], problem.row_order[start:stop]
+        return make_scorer(
+            _Tile(problem.statistics, columns, problem.neighbour_ranks, problem.group_bits, order), share
+        )
+
+
+def bytes_per_thread(problem: Problem, procedures: Sequence[Procedure]) -> int:
+    """Estimate the most working memory that one thread takes."""
+    if any(procedure.family == "knn" for procedure in procedures):
+        scores = max(_MOST_BLOCK_SCORES, LANES * len(NEIGHBOURS) * problem.rows)
+        return 21 * scores + (4 * problem.width + 8) * problem.reference_rows
+    scores = max(_MOST_BLOCK_SCORES, problem.rows) + table_rows(problem.width, problem.group_bits) * problem.rows
+    return 8 * scores + (0 if cost.counts_by_sorting(problem) else _MOST_GAP_BYTES)
