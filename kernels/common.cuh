@@ -42,6 +42,8 @@ INLINE void count_if_at_most(int& count, double a, double b) {
 }
 #endif
 
+INLINE void count_if_at_most(int& count, float a, float b) { count += a <= b; }
+
 template <class T>
 INLINE T* shared_memory() { return reinterpret_cast<T*>(shared_bytes); }
 
@@ -62,6 +64,7 @@ INLINE int highest_bit(u32 bits) { return 31 - __clz(bits); }
 
 // Without the NaN handling of fmin and fmax: they return `a` if `b` is NaN.
 INLINE double lesser(double a, double b) { return b < a ? b : a; }
+INLINE float lesser(float a, float b) { return b < a ? b : a; }
 INLINE double greater(double a, double b) { return b > a ? b : a; }
 
 template <class T, class Combine>

@@ -4,6 +4,7 @@
 // Out: counts[subset]: 2 per pair the anomaly wins and 1 per tie; or, if `precision_unit` is not 0, the sum of the
 //      anomalies' precisions in that unit. Integer sums make the result independent of thread order.
 // KEYS > 0 compiles the quick route, on float32 keys, which may leave subsets in `queue`; KEYS == 0 the general one.
+// PRECISIONS makes the quick route that of average precision.
 // Twin: engine.cpu.counting.
 #pragma once
 #include "sort.cuh"
@@ -41,6 +42,10 @@ INLINE void score_rows(const Score& score, const int (&rows)[N], double (&scores
 
 constexpr int PITCH = KEYS + 1;  // odd, so that the lanes' runs start in different banks
 constexpr int MOST_SETTLED = 32;
+
+#if PRECISIONS
+#include "precisions.cuh"
+#else
 
 // One warp's probes into one subset's sorted float32 keys. A probe whose key is among them is settled by comparing its
 // float64 score with all the sorted rows'. Lane i remembers the i-th score settled so, as ties come in large groups.
@@ -178,6 +183,7 @@ INLINE void count(const Family& family, COUNT_PARAMETERS) {
     else counts[first + lane] = classes.for_anomalies(my_count);
 }
 
+#endif
 #else
 
 // A block takes one subset at a time, from `queue` if there is one, and sorts in float64.

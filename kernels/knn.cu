@@ -3,40 +3,10 @@
 // The k are 1, 3, 5, 10 and 100, each plus `skipped`, which is 1 if the test rows are the reference; or the farthest.
 // In: reference[detector][padded], with infinity after the `known` rows in `knn_few`, and NaN in the others.
 // Limit: fewer than 2^31 scores.
-// Distances are summed from the highest member down. Twin: engine.cpu.knn.
-#include "select.cuh"
+// Twin: engine.cpu.knn.
+#include "knn.cuh"
 
 #define KNN_PARAMETERS const double* values, int rows, const double* reference, int known, int padded, int skipped, const u64* masks, int subsets, int run, double* scores
-
-// A warp takes one test row and `run` subsets in a row. Blocks run over rows first.
-struct Task {
-    int row, first, end;
-
-    INLINE Task(int rows, int subsets, int run) {
-        const u32 warp = blockIdx.x * (blockDim.x / 32) + warp_index();
-        row = warp % rows;
-        first = min(int(warp / rows) * run, subsets);
-        end = min(first + run, subsets);
-    }
-};
-
-template <int N>
-INLINE void add_squares(double x, const double* others, const double (&before)[N], double (&after)[N]) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-        const double difference = x - __ldg(others + 32 * i);
-        after[i] = fma(difference, difference, before[i]);
-    }
-}
-
-template <int N>
-INLINE void sum_squares(const double* values, int rows, const double* reference, int padded, u64 mask,
-                        double (&sums)[N]) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) sums[i] = 0;
-    for (; mask; mask ^= 1ull << highest_bit(mask))
-        add_squares(__ldg(values + highest_bit(mask) * rows), reference + highest_bit(mask) * padded, sums, sums);
-}
 
 // For up to 100 reference rows, padded to a multiple of 8. One thread per subset and test row: it sorts eight distances
 // at a time and merges them into the twelve nearest.
@@ -78,10 +48,9 @@ KERNEL __launch_bounds__(128) void knn_few(KNN_PARAMETERS) {
     scores[4 * subsets * rows + index] = farthest;
 }
 
-// For over 100 reference rows, padded to 32 × SLOTS: all distances stay in registers, and so does their sum over all
-// but the lowest detectors, which neighbouring masks share. Shared memory: 32 doubles per warp.
+// For over 100 reference rows, padded to 32 × SLOTS: all distances stay in registers.
+// Shared memory: 32 doubles per warp.
 KERNEL __launch_bounds__(128) void knn_in_registers(KNN_PARAMETERS) {
-    constexpr int LOWEST = 3;
     const Task task(rows, subsets, run);
     double* list = shared_memory<double>() + warp_index() * 32;
     values = finished(values + task.row);
@@ -91,24 +60,7 @@ KERNEL __launch_bounds__(128) void knn_in_registers(KNN_PARAMETERS) {
     u64 upper_mask = 0;
     for (int subset = task.first; subset < task.end; ++subset) {
         const u64 mask = masks[subset];
-        if (subset == task.first || mask >> LOWEST << LOWEST != upper_mask) {
-            upper_mask = mask >> LOWEST << LOWEST;
-            sum_squares(values, rows, reference, 32 * SLOTS, upper_mask, upper);
-        }
-        u32 rest = mask & (1 << LOWEST) - 1;
-        const auto add_next = [&](const double (&before)[SLOTS]) {
-            const int detector = highest_bit(rest);
-            rest ^= 1 << detector;
-            add_squares(__ldg(values + detector * rows), reference + detector * 32 * SLOTS, before, distances);
-        };
-        if (rest) {
-            add_next(upper);
-#pragma unroll 1
-            while (rest) add_next(distances);
-        } else {
-#pragma unroll
-            for (int i = 0; i < SLOTS; ++i) distances[i] = upper[i];
-        }
+        next_distances(values, rows, reference, mask, subset == task.first, upper_mask, upper, distances);
         select_ranks(distances, known, skipped, list, [&](int k, double distance) {
             scores[(k * subsets + subset) * rows] = distance;
         });

@@ -17,7 +17,8 @@ def normalise(name, x, reference):
         return x / np.where(mean > 1e-12 * magnitude, mean, magnitude)
     if name == "rank":
         return (1 + np.sign(x[:, None] - reference)).sum(axis=1) / (2 * len(reference))
-    z = (x - reference.mean(axis=0)) / reference.std(axis=0)
+    ascending = [np.sort(column) for column in reference.T]  # the constants do not depend on the order of the rows
+    z = (x - [column.mean() for column in ascending]) / [column.std() for column in ascending]
     return z if name == "zscore" else z.clip(-int(name[-1]), int(name[-1]))
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gpuens import PROCEDURES, evaluate
-from gpuens.engine.cuda import counting
+from gpuens.engine.cpu.scorers import make_scorer
+from gpuens.engine.cuda import card, counting
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import Problem
 from gpuens.errors import BackendError, InputError
@@ -42,6 +43,67 @@ def test_tiny_matrices(cuda, anomalies, normals, width, reference):
 )
 def test_key_shapes(cuda, kind, anomalies, normals, masks):
     assert_same(make_matrix(kind, anomalies, normals), "mean:zscore,pow2:clip1", masks)
+
+
+@pytest.mark.parametrize("kind", ["smooth", "duplicates", "close"])
+@pytest.mark.parametrize(("anomalies", "normals", "masks"), [(20, 21, 37), (90, 47, 19), (160, 700, 5), (2048, 130, 3)])
+def test_key_shapes_for_average_precision(cuda, kind, anomalies, normals, masks):
+    assert_same(make_matrix(kind, anomalies, normals), "mean:zscore,pow2:clip1", masks, metric="ap")
+
+
+@pytest.fixture
+def slow_float64(cuda, monkeypatch):
+    """Take the routes of a card whose float64 is slow."""
+    opened = card.open_card
+
+    def open_card(gigabytes):
+        device = opened(gigabytes)
+        monkeypatch.setattr(device, "slow_float64", True)
+        return device
+
+    monkeypatch.setattr(card, "open_card", open_card)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("reference", [101, 300, 1729, None])
+def test_neighbours_in_float32_first(slow_float64, kind, reference):
+    matrix = make_matrix(kind, 4, 5 if reference else 100, 5, reference)
+    assert_same(matrix, "knn:*", np.arange(1, 32, 1 if reference in (101, 300) else 9))
+
+
+def test_float32_finds_the_very_distances_and_leaves_few_rows_to_float64(host, monkeypatch):
+    problem, masks = Problem(make_matrix("smooth", 10, 10, 8, 300)), np.arange(200, 240, dtype=np.uint64)
+    scores, queued, launch = [], [], host.launch
+
+    def watched(kernel, *arguments):
+        launch(kernel, *arguments)
+        if kernel.name == "knn_redo":
+            scores.append(host.download(arguments[-3]))
+            queued.append(host.download(arguments[-2])[0])
+
+    monkeypatch.setattr(host, "slow_float64", True)
+    monkeypatch.setattr(host, "launch", watched)
+    Engine("cuda").values(problem, resolve("knn:*"), masks)
+    make_scorer(problem, resolve("knn:*"))(masks, exact := np.empty((5, 40, 20)))
+    np.testing.assert_array_equal(np.hstack(scores), exact)
+    assert sum(queued) < 0.02 * 40 * 20
+
+
+def test_totals_are_in_the_matrixs_order_of_columns(cuda):
+    matrix = make_matrix("ties", width=7).take(None, ["d3", "d0", "d6", "d1", "d5", "d2", "d4"])
+    procedures, masks = resolve("mean:clip1"), np.arange(128)
+    values = evaluate(matrix, "mean:clip1", backend="cpu")[0]
+    best = sorted(range(1, 128), key=lambda mask: (-values[mask], mask.bit_count(), mask))[:10]
+    for backend in ("cpu", "cuda"):
+        engine, problem = Engine(backend), Problem(matrix)
+        first, second = (engine.summarise(problem, procedures, part, (1, 7)) for part in (range(1, 50), range(50, 128)))
+        summary = first.summaries["mean:clip1"] + second.summaries["mean:clip1"]
+        holding = masks >> np.arange(7)[:, None] & 1
+        np.testing.assert_allclose(summary.pair_auc, (holding * np.nan_to_num(values)) @ holding.T)
+        np.testing.assert_allclose(summary.detector_auc.sum(axis=0), holding @ np.nan_to_num(values))
+        assert summary.top_mask.tolist() == best
+        kept = engine.summarise(problem, procedures, range(20, 90), (1, 7), keep=True).auc["mean:clip1"]
+        np.testing.assert_array_equal(kept, values[20:90])
 
 
 @pytest.mark.parametrize("metric", ["auc", "ap"])

@@ -11,6 +11,7 @@ CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
 MACROS = {
     "prepare.cu": [{}],
     "sum.cu": [{"KEYS": 24, "TEAM": 8, "MANY_GROUPS": 0}, {"KEYS": 0, "MANY_GROUPS": 1}],
+    "knn_float.cu": [{"SLOTS": 10}],
     "extreme.cu": [{"KEYS": 20, "TEAM": 1, "MANY_GROUPS": 1}],
     "median.cu": [
         {"KEYS": 20, "TEAM": 1, "MANY_GROUPS": 0, "PLACES": "u32"},
@@ -18,7 +19,7 @@ MACROS = {
     ],
     "grouped.cu": [{"KEYS": 0}],
     "weighted.cu": [{"KEYS": 20, "TEAM": 1}],
-    "stored.cu": [{"KEYS": 64, "TEAM": 32}],
+    "stored.cu": [{"KEYS": 64, "TEAM": 32}, {"KEYS": 24, "TEAM": 8, "PRECISIONS": 1}],
     "affinity.cu": [{"SPILLS": 0}],
     "greedy.cu": [{"CAPACITY": 24}],
     "irt.cu": [{"CAPACITY": 64}],

@@ -24,6 +24,7 @@ struct Index { unsigned x, y; };
 struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct alignas(16) double2 { double x, y; };
+struct alignas(8) float2 { float x, y; };
 static Index threadIdx, blockIdx, blockDim, gridDim;
 static char* shared_bytes;
 

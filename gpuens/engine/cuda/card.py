@@ -140,8 +140,8 @@ class Card(Device):
         if 10 * facts["major"] + facts["minor"] < _OLDEST_ARCHITECTURE:
             raise BackendError(f"The CUDA device ({self.description}) is older than sm_{_OLDEST_ARCHITECTURE}.")
         self.processors = facts["multiProcessorCount"]
-        has_float64_units = (facts["major"], facts["minor"]) in _DATA_CENTRE_ARCHITECTURES
-        self.slowdown = _H100_PROCESSORS / self.processors * (1 if has_float64_units else 32)
+        self.slow_float64 = (facts["major"], facts["minor"]) not in _DATA_CENTRE_ARCHITECTURES
+        self.slowdown = _H100_PROCESSORS / self.processors * (32 if self.slow_float64 else 1)
         self.memory = max(1, int(min(gigabytes * 1e9, _SHARE_OF_FREE_MEMORY * free)))
         self._pool = cupy.cuda.MemoryPool()
         with self._errors():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuens.engine.cuda.device import Array
+from gpuens.engine.cuda.device import SHARED_BYTES, Array
 from gpuens.engine.cuda.resident import Job
 from gpuens.engine.cuda.source import Kernel
 
@@ -17,11 +17,11 @@ _MERGE_PIECE = 7
 
 
 @cache
-def key_shape(sorted_rows: int) -> tuple[int, int] | None:
+def key_shape(sorted_rows: int, most_chunks: int = _MOST_CHUNKS) -> tuple[int, int] | None:
     """Return the keys per lane and the lanes per subset that hold a class of this size, in even chunks if need be."""
     most = _SHAPES[-1][0] * _SHAPES[-1][1]
     chunks = -(-sorted_rows // most)
-    return None if chunks > _MOST_CHUNKS else next(s for s in _SHAPES if s[0] * s[1] * chunks >= sorted_rows)
+    return None if chunks > most_chunks else next(s for s in _SHAPES if s[0] * s[1] * chunks >= sorted_rows)
 
 
 def count(job: Job, kernel: Kernel, family: tuple[Any, ...], part: slice, output: int = 0) -> None:
@@ -33,13 +33,14 @@ def count(job: Job, kernel: Kernel, family: tuple[Any, ...], part: slice, output
     common = (*family, masks, subsets, problem.rows, problem.anomalies)
 
     queued = queue = None
-    if not unit and (shape := key_shape(smaller)):
+    if shape := key_shape(problem.anomalies, 1) if unit else key_shape(smaller):
         keys, team = shape
         queued, queue = device.zeros(1, np.int32), device.empty(subsets, np.int32)
-        blocks, shared = -(-subsets * team // (32 * _WARPS)), _WARPS * 32 * (keys + 1) * 4
-        device.launch(
-            kernel.given(KEYS=keys, TEAM=team), blocks, 32 * _WARPS, shared, *common, 0, queued, queue, None, counts
-        )
+        per_warp = 4 * (32 * (keys + 1) + (keys * team + 1 if unit else 0))  # bytes of keys, and of counters
+        warps = _WARPS if _WARPS * per_warp <= SHARED_BYTES else _WARPS // 2
+        quick = kernel.given(KEYS=keys, TEAM=team, PRECISIONS=1) if unit else kernel.given(KEYS=keys, TEAM=team)
+        blocks = -(-subsets * team // (32 * warps))
+        device.launch(quick, blocks, 32 * warps, warps * per_warp, *common, unit, queued, queue, None, counts)
 
     doubles = 2 * (problem.rows if unit else smaller)
     threads = 1 << min(max(round(log2(problem.rows / 2 / _MERGE_PIECE)), 5), 9)

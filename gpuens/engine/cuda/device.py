@@ -25,6 +25,7 @@ class Device(ABC):
     description: str
     processors: int
     slowdown: float = 1  # of float64 arithmetic, against an H100
+    slow_float64 = False  # as on T4, L4 and RTX cards
     memory: int  # bytes that may be allocated
 
     @abstractmethod
