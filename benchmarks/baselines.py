@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
 from gpuens import ScoreMatrix
@@ -72,27 +71,42 @@ def paper_code(matrix: ScoreMatrix, procedures: list[Procedure]) -> Baseline:
     return run
 
 
-def batched_numpy(matrix: ScoreMatrix, procedures: list[Procedure], scores_per_block: int) -> Baseline:
-    """A matrix product, or a masked maximum or median, followed by SciPy's rankdata."""
-    terms, anomalies = [_terms(matrix, procedure).T.copy() for procedure in procedures], int(matrix.labels.sum())
-    labels, block = matrix.labels.astype(float), max(1, scores_per_block // len(matrix.labels))
+def batched_numpy(
+    matrix: ScoreMatrix, procedures: list[Procedure], scores_per_block: int, metric: str = "auc"
+) -> Baseline:
+    """A matrix product, or a masked maximum or median; then a sort of each class, and binary searches."""
+    anomalies, block = int(matrix.labels.sum()), max(1, scores_per_block // len(matrix.labels))
+    normals, order = len(matrix.labels) - anomalies, np.argsort(matrix.labels == 0)
+    terms = [_terms(matrix, procedure)[order].T.copy() for procedure in procedures]
 
     def combine(procedure: Procedure, x: np.ndarray, bits: np.ndarray) -> np.ndarray:
         if procedure.family == "sum":
-            return bits.astype(float) @ x
+            return bits.astype(float) @ x if len(bits) > 1 else x[bits[0]].sum(axis=0, keepdims=True)
+        if len(bits) == 1 and procedure.family == "median":
+            ordered, size = np.sort(x[bits[0]].T.copy()), bits.sum()
+            return (ordered[:, (size - 1) // 2] + ordered[:, size // 2])[None]
         if procedure.family == "extreme":
             reduce, start = (np.max, -np.inf) if procedure.combiner == "max" else (np.min, np.inf)
             return reduce(np.broadcast_to(x, (len(bits), *x.shape)), axis=1, where=bits[:, :, None], initial=start)
         ordered, size, each = np.sort(np.where(bits[:, None], x.T, np.inf)), bits.sum(axis=1), np.arange(len(bits))
         return ordered[each, :, (size - 1) // 2] + ordered[each, :, size // 2]
 
+    def value(odd: np.ndarray, plain: np.ndarray) -> float:
+        below = plain.searchsorted(odd)
+        if metric == "auc":
+            return (below.sum() + plain.searchsorted(odd, "right").sum()) / (2 * anomalies * normals)
+        found = anomalies - odd.searchsorted(odd)
+        return np.mean(found / (found + normals - below))
+
+    def values(scores: np.ndarray) -> list[float]:
+        scores[:, :anomalies].sort()
+        scores[:, anomalies:].sort()
+        return [value(row[:anomalies], row[anomalies:]) for row in scores]
+
     def run(masks: np.ndarray) -> np.ndarray:
         blocks = np.split(_bits(masks, len(matrix.names)), range(block, len(masks), block))
-        ranks = [
-            np.concatenate([rankdata(combine(procedure, x, bits), axis=1) @ labels for bits in blocks])
-            for procedure, x in zip(procedures, terms, strict=True)
-        ]
-        return (np.array(ranks) - anomalies * (anomalies + 1) / 2) / (anomalies * (len(labels) - anomalies))
+        pairs = zip(procedures, terms, strict=True)
+        return np.array([np.concatenate([values(combine(*pair, bits)) for bits in blocks]) for pair in pairs])
 
     return run
 

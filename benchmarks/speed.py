@@ -19,15 +19,13 @@ from threadpoolctl import threadpool_limits
 
 import gpuens
 from benchmarks import baselines
+from benchmarks.against import CLOSED_FORM, FAMILIES
 from gpuens import environment
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import Problem
 from gpuens.procedures.registry import Procedure, resolve
 from tests.matrices import make_matrix
 
-CLOSED_FORM = "max:*,min:*,mean:*,median:*,pow*,threshold:*"
-FAMILIES = {"sum": "mean:*,pow*,threshold:*", "median": "median:*", "extreme": "max:*,min:*", "knn": "knn:*"}
-FAMILIES |= {name: name for name in ("iforest", "gaussian", "affinity", "greedy", "irt")}
 SHAPES = {"small": (67, 32), "medium": (176, 296), "large": (1319, 616)}
 _SPOTS = 8
 
@@ -68,7 +66,7 @@ def rivals(
         return
     if family in ("sum", "median", "extreme"):
         for scores in (4_000, 16_000, 128_000):
-            yield f"NumPy and rankdata, blocks of {scores:,}", baselines.batched_numpy(matrix, procedures, scores)
+            yield f"NumPy, blocks of {scores:,}", baselines.batched_numpy(matrix, procedures, scores)
     else:
         yield "scikit-learn loop", baselines.scikit_learn_loop(matrix, procedures)
     if find_spec("anoens"):

@@ -81,7 +81,8 @@ def load(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
     vector = Vector(array.dtype, lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(address(context, builder, array, *values[:2], context.get_value_type(vector)), align=1)
+        start = address(context, builder, array, values[0], values[1], context.get_value_type(vector))
+        return builder.load(start, align=1)
 
     return vector(array, types.int64, lanes), generate
 
@@ -123,6 +124,13 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
         return (builder.sitofp if _kind(vector) else builder.fptrunc)(values[0], context.get_value_type(result))
 
     return result(vector, dtype), generate
+
+
+@intrinsic
+def truncate(typing: Any, vector: Any) -> Any:
+    """Round floats towards zero, to int32. They must fit."""
+    result = Vector(types.int32, vector.lanes)
+    return result(vector), lambda context, builder, _, values: builder.fptosi(values[0], context.get_value_type(result))
 
 
 @intrinsic

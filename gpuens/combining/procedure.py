@@ -61,7 +61,7 @@ class Learned:
     @classmethod
     def of(cls, known: Statistics, procedure: Procedure) -> "Learned":
         reference = weights = covariance = samples = np.zeros(0)
-        normaliser = None
+        normaliser: Affine | Rank | None = None
         if procedure.normaliser == "logit":
             normaliser = fit_minmax(known.scores)
         elif not procedure.normalise:

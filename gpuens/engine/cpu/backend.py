@@ -18,7 +18,7 @@ from gpuens.engine.subsets import Masks, as_array
 from gpuens.procedures.registry import Procedure
 
 _TASK_SECONDS = 0.1
-_LONGEST_TASK_SECONDS = 2
+_LONGEST_TASK_SECONDS = 4
 _INLINE_SECONDS = 1e-3  # shorter work is not worth a thread
 _INLINE_ROWS = 4096  # with more, preparing a procedure is
 _WORKING_BYTES = 1 << 30
@@ -64,8 +64,8 @@ class CpuBackend:
                 tasks = [
                     pool.start(partial(count, part, counts[:, part])) for part in self._parts(workshop, share, masks)
                 ]
-                for procedure, row in zip(share, counts, strict=True):
-                    pool.start(partial(conclude, tasks, procedures.index(procedure), row))
+                for procedure, own in zip(share, counts, strict=True):
+                    pool.start(partial(conclude, tasks, procedures.index(procedure), own))
             pool.wait(0)
         return Outcome(kept, tally.totals if tally else None)
 

@@ -97,7 +97,7 @@ def _keys(scores: Any) -> Any:
 
 
 @inline
-def _scan(room: Room, precisions: bool) -> int:
+def _scan(room: Room, precisions: bool) -> np.int64:
     """Count the sorted keys into `room.counts`, list the doubts, and return how many there are.
 
     A level is a run of equal keys, in which the normal rows come first.
@@ -187,7 +187,7 @@ def _keys_are_exact(scores: np.ndarray, room: Room) -> bool:
                 again += ONE
         if not again:
             return True
-        waiting, count = room.close, np.int64(again)
+        waiting, count = room.close, int(np.int64(again))
     return False
 
 

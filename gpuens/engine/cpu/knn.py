@@ -16,6 +16,7 @@ from gpuens.jit import ONE, inline, jit, lean, list_members, lowest_bit, popcoun
 from gpuens.procedures.registry import NEIGHBOURS, Procedure
 from gpuens.vectors import bits, fused, load, splat, store
 
+_CACHED_SCORES = 1 << 15
 _SATURATED_KEY = int(np.float32(SATURATED).view(np.int32))
 
 
@@ -27,15 +28,29 @@ def scorer(rows: Rows, procedures: Sequence[Procedure], counted: Problem | None 
 
     def score(masks: np.ndarray, out: np.ndarray) -> None:
         rough = approximate(values, reference, ranks, masks)
-        doubtful = np.full(rough.shape, counted is None)
-        if counted:
-            keys = np.minimum(rough.view(np.int32), _SATURATED_KEY) & -2
-            keys[..., : counted.anomalies] |= 1
-            _find_doubts(keys, np.sort(keys), masks, counted.metric == "ap", doubtful)
-        out[:] = rough
-        _redo(values, reference, ranks, masks, doubtful, out)
+        step = max(1, _CACHED_SCORES // (len(ranks) * len(values)))
+        for start in range(0, len(masks), step):
+            part = slice(start, start + step)
+            doubtful = np.full(rough[:, part].shape, counted is None)
+            if counted:
+                keys = _keys(rough, start, doubtful.shape[1], counted.anomalies)
+                _find_doubts(keys, np.sort(keys), masks[part], counted.metric == "ap", doubtful)
+            out[:, part] = rough[:, part]
+            _redo(values, reference, ranks, masks[part], doubtful, out[:, part])
 
     return score
+
+
+@jit
+def _keys(rough: np.ndarray, first: int, subsets: int, anomalies: int) -> np.ndarray:
+    """Return the bits of some subsets' distances, which order as they do, with the row's label as the lowest."""
+    keys = np.empty((len(rough), subsets, rough.shape[2]), np.int32)
+    for rank in range(len(rough)):
+        for subset in range(subsets):
+            patterns, own = np.ascontiguousarray(rough[rank, first + subset]).view(np.int32), keys[rank, subset]
+            for row in range(len(own)):
+                own[row] = min(patterns[row], _SATURATED_KEY) & -2 | (row < anomalies)
+    return keys
 
 
 @inline

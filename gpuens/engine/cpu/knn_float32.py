@@ -91,12 +91,11 @@ def approximate(values: np.ndarray, reference: Reference, ranks: np.ndarray, mas
     blocks, groups = len(reference.blocks), len(reference.group_boxes)
     group_corners = np.array([_in_blocks(corner) for corner in reference.group_boxes.swapaxes(0, 1)])
     row = _Row(
-        *(
-            np.empty(shape, np.float32)
-            for shape in (reference.blocks.shape, reference.boxes[0].shape, group_corners[0].shape)
-        ),
+        np.empty_like(reference.blocks, np.float32),
+        np.empty_like(reference.boxes[0], np.float32),
+        np.empty_like(group_corners[0], np.float32),
         np.empty(groups, np.int64),
-        np.empty(blocks, np.int64),
+        np.arange(blocks) % BLOCKS_PER_GROUP,
         np.full(blocks + groups, -1),
     )
     places = (_KEPT, _KEPT + BLOCK, groups + BLOCK, BLOCKS_PER_GROUP, BLOCK)
@@ -138,7 +137,8 @@ def _score(
     out: np.ndarray,
 ) -> None:
     nearness, last_rank = np.empty(max(len(row.group_order), BLOCKS_PER_GROUP)), ranks.max()
-    for number, x in enumerate(values):
+    for number in kd_order(values, BLOCK):  # rows that follow each other then read the same blocks
+        x = values[number]
         for part in range(len(row.group_terms)):
             _box_terms(x, group_corners[0, part], group_corners[1, part], row.group_terms[part])
         _nearest_first(x, reference.group_centres, packets.use, nearness, row.group_order)
@@ -149,7 +149,7 @@ def _score(
                     out[at, packet * LANES + lane, number] = np.int32(lists.kept[rank - 1, lane]).view(np.float32)
 
 
-@lean
+@inline
 def _select(
     x: np.ndarray,
     number: int,
@@ -172,7 +172,7 @@ def _select(
             continue
         first, stop = group * BLOCKS_PER_GROUP, min((group + 1) * BLOCKS_PER_GROUP, blocks)
         is_new, row.made_for[blocks + group] = row.made_for[blocks + group] != number, number
-        if is_new:
+        if is_new and not has_kept:  # once there is a bound, the order of a group's blocks hardly matters
             _nearest_first(x, reference.centres[first:stop], packets.use, nearness, row.block_order[first:stop])
         for start in range(first, stop if blocks > _KEPT // BLOCK else first, BLOCK):
             terms = row.box_terms[start // BLOCK]

@@ -25,9 +25,11 @@ from gpuens.vectors import LANES
 _BLOCK_SCORES = 1 << 15  # per core: more cores need longer calls to stay off each other's GIL
 _MOST_BLOCK_SCORES = 1 << 21
 _KNN_TOGETHER = 256
-_TILE_ROWS = 2048
-_FEWEST_TILES = 4
-_TILED_TOGETHER = 128
+_TILE_ROWS = 8192
+_TILE_ROWS_PER_ANOMALY = 16
+_TILED_SCORES = 1 << 17
+_FEWEST_TILES = 2
+_TILED_TOGETHER = 512
 _MOST_GAP_BYTES = 64 << 20
 
 
@@ -54,8 +56,8 @@ class Workshop:
         rows, family = self.problem.rows, share[0].family
         if self._is_tiled(share):
             return max(1, min(_TILED_TOGETHER, _MOST_GAP_BYTES // (gaps.BYTES_PER_ANOMALY * self.problem.anomalies)))
-        wanted = {"knn": _KNN_TOGETHER, "iforest": 4 * iforest.SUBSETS_TOGETHER}.get(family, 4 * LANES)
-        fitting = min(max(wanted, _BLOCK_SCORES * self._jobs // rows), _MOST_BLOCK_SCORES // (rows * len(share)))
+        wanted = {"knn": _KNN_TOGETHER, "iforest": 2 * iforest.SUBSETS_TOGETHER}.get(family, 4 * LANES)
+        fitting = min(max(wanted, _BLOCK_SCORES * self._jobs // rows), _MOST_BLOCK_SCORES // rows)
         return fitting // LANES * LANES or (LANES if family == "knn" else max(1, fitting))
 
     def counter(self, share: Sequence[Procedure]) -> Callable[[np.ndarray, np.ndarray], None]:
@@ -94,16 +96,19 @@ class Workshop:
 
     def _count_in_tiles(self, share: Sequence[Procedure], masks: np.ndarray, out: np.ndarray) -> None:
         problem, block = self.problem, self.together(share)
-        score_anomalies, space = self._scorer(share, 0, problem.anomalies), aligned((LANES * _TILE_ROWS,), np.float64)
+        # A subset's table of gaps must be worth fetching for a tile.
+        tile = min(max(_TILE_ROWS, _TILE_ROWS_PER_ANOMALY * problem.anomalies), 4 * _TILE_ROWS)
+        step, space = _TILED_SCORES // tile, aligned((_TILED_SCORES,), np.float64)
+        score_anomalies = self._scorer(share, 0, problem.anomalies)
         for first in range(0, len(masks), block):
             some = masks[first : first + block]
             anomalies = np.empty((1, len(some), problem.anomalies))
             score_anomalies(some, anomalies)
-            between = gaps.Gaps.between(anomalies[0])
-            for start in range(problem.anomalies, problem.rows, _TILE_ROWS):
-                score, rows = self._scorer(share, start, start + _TILE_ROWS), min(_TILE_ROWS, problem.rows - start)
-                for at in range(0, len(some), LANES):
-                    few = some[at : at + LANES]
+            between = gaps.Gaps.between(problem, anomalies[0])
+            for start in range(problem.anomalies, problem.rows, tile):
+                score, rows = self._scorer(share, start, start + tile), min(tile, problem.rows - start)
+                for at in range(0, len(some), step):
+                    few = some[at : at + step]
                     scores = space[: len(few) * rows].reshape(1, len(few), rows)
                     score(few, scores)
                     gaps.add_normals(between, at, scores[0], 0)
@@ -120,7 +125,7 @@ class Workshop:
 def bytes_per_thread(problem: Problem, procedures: Sequence[Procedure]) -> int:
     """Estimate the most working memory that one thread takes."""
     if any(procedure.family == "knn" for procedure in procedures):
-        scores = max(_MOST_BLOCK_SCORES, LANES * len(NEIGHBOURS) * problem.rows)
-        return 21 * scores + (4 * problem.width + 8) * problem.reference_rows
+        scores = len(NEIGHBOURS) * max(_MOST_BLOCK_SCORES, LANES * problem.rows)
+        return 13 * scores + (4 * problem.width + 8) * problem.reference_rows
     scores = max(_MOST_BLOCK_SCORES, problem.rows) + table_rows(problem.width, problem.group_bits) * problem.rows
     return 8 * scores + (0 if cost.counts_by_sorting(problem) else _MOST_GAP_BYTES)

@@ -119,7 +119,7 @@ def _add_groups(tables: _Tables, first: int, mask: np.uint64, stop: int, lowest:
 
 
 @lean
-def _partial_sum(tables: _Tables, group: int, members: np.uint64, rows: int) -> int:
+def _partial_sum(tables: _Tables, group: int, members: np.uint64, rows: int) -> np.int64:
     """Return the row of the table that holds the sum of some of a group's members."""
     entry = _TERMS + tables.width + (group << tables.bits) + np.int64(members)
     if not tables.filled[entry]:
