@@ -25,6 +25,9 @@ STEPS = (
     ("merge part1.h5 part2.h5 -o merged.h5", "merge(['part1.h5', 'part2.h5'], 'python-merged.h5')"),
     ("select table.csv -d quick --no-cache -o model", "select('table.csv', detectors='quick', cache=False)"),
     ("predict model new.csv -o predicted.csv", "predict('model', 'new.csv')"),
+    ("detect table.csv -o detected.csv", "detect('table.csv')"),
+    ("recommend matrices --max-size 3", "recommend('matrices', max_size=3)"),
+    ("compare matrices -e d1+d2@max:zscore", "compare('matrices', ['d1+d2@max:zscore'])"),
     ("stack table.csv", "evaluate_stack('table.csv')"),
 )
 
@@ -57,13 +60,14 @@ def make_inputs(folder: Path, scale: int) -> None:
 
 @click.command()
 @click.option("--scale", "scales", multiple=True, default=(1, 10), help="1 is 1,000 rows or 16 matrices.")
-def main(scales: tuple[int, ...]) -> None:
+@click.option("--skip", multiple=True, help="A command to leave out.")
+def main(scales: tuple[int, ...], skip: tuple[str, ...]) -> None:
     """Time every command from a new process, imports included, with its peak memory."""
     rows = []
     for scale in scales:
         with tempfile.TemporaryDirectory() as folder:
             make_inputs(Path(folder), scale)
-            for command, call in STEPS:
+            for command, call in (step for step in STEPS if step[0].split()[0] not in skip):
                 row: dict[str, object] = {"step": command.split()[0], "scale": scale}
                 row["command_s"], row["command_MB"] = measure(["-m", "gpuens", *command.split(), "-q"], folder)
                 row["python_s"], row["python_MB"] = measure(["-c", f"import gpuens; gpuens.{call}"], folder)

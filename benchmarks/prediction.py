@@ -1,9 +1,9 @@
-"""Measure what an ensemble adds to its members' own scoring time, and `gpuens predict`'s memory on growing files.
+"""Time predictions beside an earlier version's, each with the model file that it saves for the same ensemble.
 
-The members' own time is that of their decision_function on the same prepared rows. Times are CPU seconds on one
-thread, the best of three. DATA is a labelled table, whose rows are resampled with a little noise.
+    git worktree add ../earlier 0d8ed72
+    python benchmarks/prediction.py cardio.npz ../earlier
 
-    python benchmarks/prediction.py cardio.npz
+DATA is a labelled table, whose rows are resampled with a little noise. A time is the least of three runs.
 """
 
 import os
@@ -11,102 +11,51 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import click
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 import gpuens
 from gpuens.environment import summary
 from gpuens.tabulate import render
 
-CASES = [
-    ("paper", "mean:zscore"),
-    ("quick", "mean:zscore"),
-    ("quick", "max:minmax"),
-    ("quick", "supervised"),
-    ("quick", "knn:5"),
-    ("knn,iforest", "mean:zscore"),
-    ("knn,iforest", "supervised"),
-    ("gmm,pca", "mean:zscore"),
-]
+SAVE = "import gpuens, pandas; gpuens.Ensemble({!r}, 'mean:zscore').fit(pandas.read_csv('train.csv')).save({!r})"
+ONE_ROW = """
+import gpuens, pandas, timeit
+ensemble, row = gpuens.Ensemble.load({!r}), pandas.read_csv('new.csv').to_numpy()[:1]
+print(min(timeit.repeat(lambda: ensemble.decision_function(row), number=5, repeat=4)) / 5)
+"""
 
 
-def seconds(work: Callable[[], object]) -> float:
-    times = []
-    for _ in range(3):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
-
-
-def overhead(ensemble: gpuens.Ensemble, rows: pd.DataFrame) -> tuple[float, float]:
-    """Return the members' seconds, and what the ensemble adds. That is timed with the members' answers replayed."""
-    model = ensemble.model_
-    prepared, detectors = model.preparation.transform(rows), model.members.models
-    columns = [detector.decision_function(prepared) for detector in detectors]
-    expected = model.combiner.combine(np.transpose(columns))
-    np.testing.assert_allclose(ensemble.decision_function(rows), expected, rtol=1e-4, atol=1e-4)
-    own = seconds(lambda: [detector.decision_function(prepared) for detector in detectors])
-    for detector, column in zip(detectors, columns, strict=True):
-        detector.decision_function = lambda part, column=column: column[: len(part)]
-    added = seconds(lambda: ensemble.decision_function(rows))
-    for detector in detectors:
-        del detector.decision_function
-    return own, added
-
-
-def stream(model: Path, rows: pd.DataFrame, copies: int) -> dict[str, float]:
-    """Run the command on a CSV file of some `copies` of the rows."""
-    data, output, text = (
-        model.with_name("rows.csv"),
-        model.with_name("scores.csv"),
-        rows.to_csv(index=False, header=False),
-    )
-    with data.open("w") as file:
-        file.writelines([",".join(rows.columns) + "\n", *[text] * copies])
-    # A process started from this large one would inherit its peak memory.
-    probe = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); print(*resource.getrusage(-1)[:3])"
-    )
-    command = [sys.executable, "-c", probe, sys.executable, "-m", "gpuens", "predict", model, data, "-o", output]
-    user, system, peak = map(float, subprocess.check_output([*command, "--overwrite"]).split())
-    found = pd.read_csv(output)["score"].to_numpy().reshape(copies, -1)
-    np.testing.assert_allclose(found[-1], gpuens.predict(model, rows)["score"], atol=1e-9)
-    return {
-        "rows": found.size,
-        "file MB": os.path.getsize(data) / 2**20,
-        "CPU s": user + system,
-        "peak MB": peak / 1024,
-    }
+def python(checkout: Path, folder: str, *arguments: str) -> tuple[float, str]:
+    """Run Python on a version of gpuens; return the seconds and what it printed."""
+    start, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(checkout.resolve())}
+    printed = subprocess.check_output([sys.executable, *arguments], cwd=folder, env=environment, text=True)
+    return time.perf_counter() - start, printed
 
 
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, dir_okay=False))
-@click.option("--rows", "count", default=20_000, help="Rows in the large batch.")
-def main(data: str, count: int) -> None:
-    click.echo(summary())
-    table, random = gpuens.read_table(data), np.random.default_rng(0)
-    rows = table.features.sample(count, replace=True, random_state=0)
-    rows += 0.01 * rows.std().to_numpy() * random.normal(size=rows.shape)
-    results = []
-    for detectors, procedure in CASES:
-        ensemble = gpuens.Ensemble(detectors, procedure).fit(table.features, table.labels)
-        with threadpool_limits(1):
-            (own, added), (own_alone, added_alone) = overhead(ensemble, rows), overhead(ensemble, rows[:1])
-        results.append(
-            {"detectors": detectors, "procedure": procedure}
-            | {"members µs/row": 1e6 * own / count, "added µs/row": 1e6 * added / count, "added %": 100 * added / own}
-            | {"one row: members ms": 1e3 * own_alone, "added ms": 1e3 * added_alone}
-        )
-    click.echo(render(pd.DataFrame(results), digits=2))
-    with tempfile.TemporaryDirectory() as scratch:
-        ensemble.save(model := Path(scratch, "model"))
-        click.echo("\n" + render(pd.DataFrame([stream(model, rows, copies) for copies in (1, 10, 100)]), digits=1))
+@click.argument("earlier", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--detectors", "pools", multiple=True, default=["paper", "quick"])
+def main(data: str, earlier: Path, pools: list[str]) -> None:
+    table, results = gpuens.read_table(data), []
+    rows = table.features.sample(1000, replace=True, random_state=0)
+    rows += 0.01 * rows.std().to_numpy() * np.random.default_rng(0).normal(size=rows.shape)
+    with tempfile.TemporaryDirectory() as folder:
+        table.features[table.labels == 0].add_prefix("f").to_csv(Path(folder, "train.csv"), index=False)
+        rows.add_prefix("f").to_csv(Path(folder, "new.csv"), index=False)
+        for pool in pools:
+            for version, checkout in {"earlier": earlier, "now": Path(__file__).parents[1]}.items():
+                run, model = partial(python, checkout, folder), f"{pool}-{version}.model"
+                run("-c", SAVE.format(pool, model))
+                command = min(run("-m", "gpuens", "predict", model, "new.csv")[0] for _ in range(3))
+                one_row = 1e3 * float(run("-c", ONE_ROW.format(model))[1])
+                results.append({"pool": pool, "version": version, "1,000 rows, s": command, "one row, ms": one_row})
+    click.echo(f"{summary()}\n{render(pd.DataFrame(results), digits=2)}")
 
 
 if __name__ == "__main__":

@@ -70,6 +70,8 @@ def greedy(x):
     weights = np.where(target, 1 / 10, 1 / (2 * (len(x) - 5)))
 
     def correlation(a, b):
+        if min(np.ptp(a), np.ptp(b)) < 1e-12:  # the mean of x and its mirror image is constant but for rounding
+            return 0
         covariance = np.cov(a, b, aweights=weights, bias=True)
         return covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1])
 

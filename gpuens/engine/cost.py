@@ -22,7 +22,7 @@ _NANOSECONDS = {
              "knn": 3e-3, "iforest": 9e-4},
 }  # fmt: skip
 _MOST_SORTED_ROWS = 1 << 15  # the CPU's sums of positions must fit 32 bits
-_STEPS_PER_NORMAL, _STEPS_PER_ANOMALY = 12, 400  # of counting into gaps
+_STEPS_PER_NORMAL, _STEPS_PER_ANOMALY = 8, 500  # of counting into gaps
 _PRECISION_FACTOR = 1.3
 _EXACT_SORT_FACTOR = 5  # on a card, very many rows sort float64 scores
 _MOST_CACHED_REFERENCE_ROWS = 1728  # beyond, a card reads every member's column for every subset

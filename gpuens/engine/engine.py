@@ -81,7 +81,9 @@ class Engine:
         if self._strict and (custom := [procedure.name for procedure in procedures if procedure.is_custom]):
             raise InputError(f"{custom[0]} is a Python function and runs only on the CPU. Use --backend auto or cpu.")
 
-    def seconds(self, problem: Problem, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
+    def seconds(
+        self, problem: Problem | cost.Shape, procedures: Sequence[Procedure], subsets: int, consecutive: bool
+    ) -> float:
         """Estimate the time that `subsets` masks take here; `consecutive` if they come as a range."""
         total = 0.0
         for backend, share in self._route(procedures):

@@ -34,7 +34,7 @@ class Panel:
     Attributes
     ----------
     names : tuple of str
-        The pool, sorted: the order of a sum can decide a tie, so it must not depend on how the columns came.
+        The pool, sorted: a search breaks ties by mask, which must not depend on how the columns came.
     choosers : int
         How many means there are. The first is over all matrices. With several folds, one follows for each, without it.
     """

@@ -18,6 +18,7 @@ from gpuens.cores import core_count
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.engine import cost
 from gpuens.engine.engine import Engine
+from gpuens.engine.cost import Shape
 from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Subsets
 from gpuens.errors import BackendError, GpuensError, InputError
@@ -77,7 +78,7 @@ class ClusterRunner:
         kinds = Counter(worker.announcement for worker in workers.values())
         self.announcement = "\n".join(f"{n} Dask worker{'s' * (n > 1)}. {kind}" for kind, n in kinds.items())
 
-    def seconds(self, problem: Problem, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
+    def seconds(self, problem: Shape, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
         if self.on_card and not procedures[0].is_custom:
             return cost.seconds("cuda", problem, procedures, subsets, consecutive)
         return cost.seconds("cpu", problem, procedures, subsets, consecutive) / self.cores

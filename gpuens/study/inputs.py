@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.scores import load_scores, score_files
+from gpuens.engine.cost import Shape
 from gpuens.engine.problem import Problem
 from gpuens.errors import InputError
 from gpuens.files import PathLike
@@ -35,14 +35,14 @@ class Input:
         The file, unless the matrix was given in memory.
     facts : dict
         The fields of its `Dataset` that depend on the matrix alone.
-    shape : Problem
+    shape : Shape
         Only the problem's numbers, which is enough to estimate costs.
     """
 
     label: str
     path: Path | None
     facts: dict[str, Any]
-    shape: Problem
+    shape: Shape
     held: ScoreMatrix | None
     reading: Mapping[str, Any]
 
@@ -86,7 +86,6 @@ def read_inputs(
         except InputError as error:
             yield label, error
             continue
-        shape = SimpleNamespace(**{name: v for name, v in vars(problem).items() if isinstance(v, int | float | str)})
         facts = {
             name: getattr(matrix, name) for name in ("has_reference", "names", "seconds", "left_out", "forms", "notes")
         }
@@ -97,7 +96,7 @@ def read_inputs(
         facts |= {"file": path and path.name, "folder": path and folder_key(path)}
         room -= matrix.scores.nbytes + matrix.reference.nbytes
         held = matrix if room >= 0 or matrix is source else None
-        yield label, Input(label, path, facts, cast(Problem, shape), held, reading)
+        yield label, Input(label, path, facts, Shape.of(matrix, metric), held, reading)
 
 
 def name_inputs(inputs: Sequence[Input], known: Sequence[Dataset]) -> tuple[dict[str, Input], list[str]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from gpuens.cores import core_count
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.engine.engine import Engine, Results
+from gpuens.engine.cost import Shape
 from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Subsets
 from gpuens.errors import InputError
@@ -35,7 +36,7 @@ class Runner(Protocol):
     slots: int
     cores: int
 
-    def seconds(self, problem: Problem, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
+    def seconds(self, problem: Shape, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
         """Estimate the time of one unit."""
 
     def run(
@@ -61,7 +62,7 @@ class LocalRunner:
         self.announcement, self.on_card = self._engine.announcement, self._engine.name == "cuda"
         self.cores = core_count(jobs)
 
-    def seconds(self, problem: Problem, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
+    def seconds(self, problem: Shape, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
         return self._engine.seconds(problem, procedures, subsets, consecutive)
 
     def run(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuens.engine.backend import by_family
+from gpuens.engine.cost import Shape
 from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Subsets
 from gpuens.procedures.registry import Procedure
@@ -13,7 +14,7 @@ from gpuens.study import spans
 from gpuens.study.dataset import Dataset
 from gpuens.study.spans import Spans
 
-Estimate = Callable[[Problem, Sequence[Procedure], int, bool], float]
+Estimate = Callable[[Shape, Sequence[Procedure], int, bool], float]
 
 MOST_VALUES = 1 << 23  # masks, or kept AUCs, that a unit holds in memory
 _PIECES_PER_SHARD = 16
@@ -28,7 +29,7 @@ class Task(NamedTuple):
     """What is left to do for some procedures, which are best evaluated together, on one data set."""
 
     dataset: str
-    shape: Problem
+    shape: Shape
     subsets: Subsets
     procedures: tuple[Procedure, ...]
     spans: Spans
@@ -79,7 +80,7 @@ def shard_spans(datasets: Sequence[Dataset], costs: Mapping[str, float], shard: 
 
 
 def make_tasks(
-    dataset: Dataset, shape: Problem, procedures: Sequence[Procedure], on_card: bool, estimate: Estimate
+    dataset: Dataset, shape: Shape, procedures: Sequence[Procedure], on_card: bool, estimate: Estimate
 ) -> Iterator[Task]:
     """Group what is left to do. A card takes all built-in procedures at once; the CPU, a family at a time."""
     alike: dict[Spans, list[Procedure]] = {}  # by what is done

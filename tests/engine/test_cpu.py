@@ -245,3 +245,13 @@ def test_the_other_number_of_lanes_gives_the_same_counts(tmp_path):
             [sys.executable, "-c", script, tmp_path / lanes], env=os.environ | {"GPUENS_LANES": lanes}, check=True
         )
     np.testing.assert_array_equal(np.load(tmp_path / "8.npy"), np.load(tmp_path / "16.npy"))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_greedy_never_follows_the_rounding_of_a_mirrored_pair(seed):
+    plain = make_matrix(width=3, seed=seed)
+    scores, reference = (np.hstack([x, -x[:, :2]]) for x in (plain.scores, plain.reference))
+    matrix = ScoreMatrix(scores, plain.labels, reference)
+    masks = np.arange(1, 32)
+    expected = [average_precision_score(matrix.labels, oracle.combined_scores(matrix, "greedy", m)) for m in masks]
+    np.testing.assert_allclose(evaluate(matrix, "greedy", masks, metric="ap")[0], expected, atol=1e-9)

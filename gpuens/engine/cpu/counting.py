@@ -35,7 +35,7 @@ class Room(NamedTuple):
     doubts: np.ndarray  # (rows, 2): a sorted position, and as bits the lanes whose count rests on equal keys there
     own_doubts: np.ndarray
     close: np.ndarray
-    slots: np.ndarray
+    slots: np.ndarray  # a number for each row: first its doubts, later its slot in `table`
     table: np.ndarray
 
     @classmethod
@@ -63,7 +63,7 @@ def count(problem: Problem, scores: np.ndarray, room: Room | None) -> np.ndarray
     if room is None or len(scores) < LANES:
         return count_by_gaps(problem, scores)
     counts = np.empty(len(scores), np.int64)
-    if count_by_keys(scores, room, counts):
+    if count_by_keys(np.ascontiguousarray(scores), room, counts):
         unsettled = np.flatnonzero(counts == UNSETTLED)
         counts[unsettled] = count_by_gaps(problem, scores[unsettled])
     return counts
@@ -71,7 +71,7 @@ def count(problem: Problem, scores: np.ndarray, room: Room | None) -> np.ndarray
 
 @lean
 def count_by_keys(scores: np.ndarray, room: Room, counts: np.ndarray) -> int:
-    """Count at least LANES subsets of at least LANES rows, and return how many are left `UNSETTLED`."""
+    """Count contiguous scores of at least LANES subsets and rows, and return how many are left `UNSETTLED`."""
     rows, unsettled = len(room.labels), 0
     for start in range(0, len(counts), LANES):
         first = min(start, len(counts) - LANES)
@@ -79,7 +79,7 @@ def count_by_keys(scores: np.ndarray, room: Room, counts: np.ndarray) -> int:
             row = min(row, rows - LANES)
             labels = load(room.labels, row, LANES)
             for lane in range(LANES):
-                store(room.tile[lane], 0, _keys(load(scores[first + lane], row, LANES)) | labels)
+                store(room.tile, lane * LANES, _keys(load(scores, (first + lane) * rows + row, LANES)) | labels)
             transpose(room.keys, room.tile, row)
         sort_lanes(room.keys, rows)
         doubts = _scan(room, True) if room.precision_unit else _scan(room, False)
@@ -97,17 +97,17 @@ def _keys(scores: Any) -> Any:
 
 
 @inline
-def _scan(room: Room, precisions: bool) -> np.int64:
+def _scan(room: Room, precisions: bool) -> int:
     """Count the sorted keys into `room.counts`, list the doubts, and return how many there are.
 
     A level is a run of equal keys, in which the normal rows come first.
     """
-    rows, doubts = len(room.labels), np.uint64(0)
+    rows = len(room.labels)
     zero = splat(np.int32(0), LANES)
     normals = normals_below = below = pairs = zero
     previous, summed, doubted = zero + 1, splat(np.int64(0), LANES), zero != 0
     for position in range(rows):
-        key = load(room.keys[position], 0, LANES)
+        key = load(room.keys, position * LANES, LANES)
         is_anomaly, same_level = (key & 1) != 0, (key & -2) == previous
         normals_below = where(same_level, normals_below, normals)
         if precisions:
@@ -119,9 +119,7 @@ def _scan(room: Room, precisions: bool) -> np.int64:
         else:
             pairs += where(is_anomaly, normals + normals_below, 0)
             tied = is_anomaly & (normals > normals_below)
-        lanes = bits(tied ^ tied & doubted)  # once for each level
-        room.doubts[doubts, 0], room.doubts[doubts, 1] = position, lanes
-        doubts += np.uint64(lanes != 0)
+        room.slots[position] = bits(tied ^ tied & doubted)  # once for each level
         previous, doubted, normals = key & -2, tied, normals + 1 - (key & 1)
     if precisions:
         store(room.counts, 0, summed)
@@ -129,7 +127,20 @@ def _scan(room: Room, precisions: bool) -> np.int64:
         store(room.tile, 0, pairs)
         for lane in range(LANES):
             room.counts[lane] = room.tile[0, lane]
-    return np.int64(doubts)
+    return _list_doubts(room)
+
+
+@inline
+def _list_doubts(room: Room) -> int:
+    rows, doubts = len(room.labels), 0
+    for start in range(0, rows, LANES):
+        first = min(start, rows - LANES)
+        found = bits(load(room.slots, first, LANES) != 0) >> np.uint64(start - first)
+        while found:
+            position = start + lowest_bit(found)
+            room.doubts[doubts, 0], room.doubts[doubts, 1] = position, room.slots[position]
+            doubts, found = doubts + 1, found & found - ONE
+    return doubts
 
 
 @inline

@@ -35,11 +35,13 @@ _SUBSET = np.dtype([("key", "u8"), ("count", "u8"), ("next_split", "u8"), ("star
 _NODE = np.dtype(
     [
         ("rows", "u8", _SAMPLE_WORDS),
+        ("left", "u8", _SAMPLE_WORDS),
         ("random", "u8"),
         ("cut", "f4"),
-        *((name, "u4") for name in ("subset", "number", "size", "detector")),
-        *((name, "u1") for name in ("lowest", "highest", "below", "padding")),
-    ]
+        *((name, "u4") for name in ("subset", "number", "size", "left_size", "detector")),
+        *((name, "u1") for name in ("lowest", "highest", "below")),
+    ],
+    align=True,
 )
 _SPLIT = np.dtype([("cut", "f4"), ("node", "u1"), ("detector", "u1"), ("depth", "u2")])
 
@@ -144,14 +146,14 @@ def _grow_forests(
         for depth in range(forest.depth):
             level = nodes[depth % 2, :count]
             _draw_cuts(columns, subsets, level)
-            count = _split(columns, forest.remaining_path, subsets, level, depth, nodes[1 - depth % 2], trees)
+            count = _split(forest.remaining_path, subsets, level, depth, nodes[1 - depth % 2], trees)
         for at in range(len(masks)):
             trees.ends[at * TREES + number] = subsets[at].next_split
 
 
 @inline
 def _draw_cuts(columns: np.ndarray, subsets: np.ndarray, level: np.ndarray) -> None:
-    """Give each node a detector that varies on its rows and a threshold, or NaN if there is none.
+    """Give each node a detector that varies on its rows, a threshold (NaN if there is none) and the rows up to that.
 
     Each step is a loop of its own. The processor then overlaps many nodes, where one long chain would stall it.
     """
@@ -167,6 +169,13 @@ def _draw_cuts(columns: np.ndarray, subsets: np.ndarray, level: np.ndarray) -> N
             _try_others(columns, subsets[node.subset], node)
     for node in level:
         node.below = _count_up_to(columns[node.detector], node.cut)
+    for node in level:
+        _find_left(columns[node.detector], node)
+    for node in level:
+        size = 0
+        for word in range(_SAMPLE_WORDS):
+            size += popcount(node.left[word])
+        node.left_size = size
 
 
 @inline
@@ -210,44 +219,40 @@ def _cut(column: Any, node: Any) -> None:
     node.cut = (cut if cut < high else low) if high > low + _CONSTANT else np.float32(np.nan)
 
 
+@inline
+def _find_left(column: Any, node: Any) -> None:
+    below, limit = splat(np.int8(0), _SAMPLE_BYTES), np.int8(node.below - 128)
+    for k in range(8):
+        is_below = load(column.ranks, k * _SAMPLE_BYTES, _SAMPLE_BYTES) < limit
+        below |= where(is_below, splat(np.int8(1 << k), _SAMPLE_BYTES), 0)
+    store(node.left, 0, load(node.rows, 0, _SAMPLE_WORDS) & view(below, np.uint64))
+
+
 @lean
 def _split(
-    columns: np.ndarray,
-    remaining_path: np.ndarray,
-    subsets: np.ndarray,
-    level: np.ndarray,
-    depth: int,
-    following: np.ndarray,
-    trees: _Trees,
+    remaining_path: np.ndarray, subsets: np.ndarray, level: np.ndarray, depth: int, following: np.ndarray, trees: _Trees
 ) -> np.int64:
     """Record a level's splits, and make both children leaves. List and count those that the next level may split."""
     opened = np.uint64(0)
     for node in level:
         if np.isnan(node.cut):
             continue
-        subset, ranks = subsets[node.subset], columns[node.detector].ranks
-        split = trees.splits[subset.next_split]
-        split.cut, split.node, split.detector, split.depth = node.cut, node.number, node.detector, depth
-        subset.next_split += ONE
+        # Everything is read before anything is written, so that no load waits for the address of a store.
+        owner, cut, number, detector = node.subset, node.cut, np.int64(node.number), node.detector
+        rows, left = load(node.rows, 0, _SAMPLE_WORDS), load(node.left, 0, _SAMPLE_WORDS)
+        left_size, right_size = np.uint64(node.left_size), np.uint64(node.size - node.left_size)
+        start, at = subsets[owner].start, subsets[owner].next_split
+        sides = (left, left_size, remaining_path[left_size]), (rows ^ left, right_size, remaining_path[right_size])
 
-        below, limit = splat(np.int8(0), _SAMPLE_BYTES), np.int8(node.below - 128)
-        for k in range(8):
-            is_below = load(ranks, k * _SAMPLE_BYTES, _SAMPLE_BYTES) < limit
-            below |= where(is_below, splat(np.int8(1 << k), _SAMPLE_BYTES), 0)
-        rows = load(node.rows, 0, _SAMPLE_WORDS)
-        part = rows & view(below, np.uint64)
-        store(following[opened].rows, 0, part)
-        size = 0
-        for word in range(_SAMPLE_WORDS):
-            size += popcount(following[opened].rows[word])
-        for side in range(2):
-            child, number = following[opened], 2 * node.number + side
-            bottom = subset.start + np.uint8(number << (_LEVELS - 1 - depth))
-            trees.paths[bottom] = ((depth + 1) << PATH_BITS) + remaining_path[np.uint64(size)]
-            child.subset, child.number, child.size = node.subset, number, size
+        split, subsets[owner].next_split = trees.splits[at], at + ONE
+        split.cut, split.node, split.detector, split.depth = cut, number, detector, depth
+        for side, (part, size, further) in enumerate(sides):
+            bottom = np.uint8(2 * number + side << _LEVELS - 1 - depth)
+            trees.paths[start + bottom] = ((depth + 1) << PATH_BITS) + further
+            child = following[opened]
+            child.subset, child.number, child.size = owner, 2 * number + side, size
             store(child.rows, 0, part)
             opened += np.uint64(size > 1)
-            part, size = rows ^ part, node.size - size
     return np.int64(opened)
 
 

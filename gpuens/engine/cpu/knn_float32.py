@@ -186,12 +186,8 @@ def _select(
             if row.made_for[block] != number:
                 row.made_for[block] = number
                 _box_terms(x, reference.blocks[block], reference.blocks[block], row.terms[block])
-            fresh = (lists.waiting if has_kept else lists.kept)[waiting:]
-            _distances(row.terms[block], packets, packet, lists, fresh)
-            for i in range(BLOCK):
-                distances = load(fresh[i], 0, LANES)
-                store(lists.waiting if has_kept else lists.kept, waiting * LANES, distances)
-                waiting += bits(distances < bound) != 0
+            fresh = lists.waiting if has_kept else lists.kept
+            waiting = _append_nearer(row.terms[block], packets, packet, lists, bound, fresh, waiting)
             if waiting > _KEPT - BLOCK:
                 _merge(lists, waiting, has_kept)
                 bound, waiting, has_kept = load(lists.kept[last_rank - 1], 0, LANES), 0, True
@@ -235,22 +231,46 @@ def _nearest_first(
 @inline
 def _distances(terms: np.ndarray, packets: _Packets, packet: int, lists: _Lists, out: np.ndarray) -> None:
     """Sum (detectors, BLOCK) terms for each of a packet's masks, into the first BLOCK places of `out`."""
-    detectors, weights = packets.detectors[packet], packets.weights[packet]
-    shared = splat(np.float32(0), BLOCK)
-    for i in range(packets.counts[packet, 0]):
-        shared += load(terms, detectors[0, i] * BLOCK, BLOCK)
-    store(lists.shared, 0, shared)
+    _sum_shared(terms, packets, packet, lists)
     for j in range(0, BLOCK, 8):
-        a, b, c, d = _start(lists, j), _start(lists, j + 1), _start(lists, j + 2), _start(lists, j + 3)
-        e, f, g, h = _start(lists, j + 4), _start(lists, j + 5), _start(lists, j + 6), _start(lists, j + 7)
-        for i in range(packets.counts[packet, 1]):
-            held, term = load(weights[i], 0, LANES), terms[np.uint64(detectors[1, i])]
-            a, b = fused(held, term[j], a), fused(held, term[j + 1], b)
-            c, d = fused(held, term[j + 2], c), fused(held, term[j + 3], d)
-            e, f = fused(held, term[j + 4], e), fused(held, term[j + 5], f)
-            g, h = fused(held, term[j + 6], g), fused(held, term[j + 7], h)
-        for i, sums in enumerate((a, b, c, d, e, f, g, h)):
+        for i, sums in enumerate(_eight_sums(terms, packets, packet, lists, j)):
             store(out, (j + i) * LANES, sums)
+
+
+@inline
+def _append_nearer(
+    terms: np.ndarray, packets: _Packets, packet: int, lists: _Lists, bound: Any, out: np.ndarray, count: int
+) -> int:
+    """As `_distances`, but append to the `count` places of `out` only the rows that are under some lane's bound."""
+    _sum_shared(terms, packets, packet, lists)
+    for j in range(0, BLOCK, 8):
+        for sums in _eight_sums(terms, packets, packet, lists, j):
+            store(out, count * LANES, sums)
+            count += bits(view(sums, np.int32) < bound) != 0
+    return count
+
+
+@inline
+def _sum_shared(terms: np.ndarray, packets: _Packets, packet: int, lists: _Lists) -> None:
+    detectors, shared = packets.detectors[packet, 0], splat(np.float32(0), BLOCK)
+    for i in range(packets.counts[packet, 0]):
+        shared += load(terms, detectors[i] * BLOCK, BLOCK)
+    store(lists.shared, 0, shared)
+
+
+@inline
+def _eight_sums(terms: np.ndarray, packets: _Packets, packet: int, lists: _Lists, j: int) -> tuple:
+    """Return the sums of eight of a block's rows, from the j-th on."""
+    detectors, weights = packets.detectors[packet, 1], packets.weights[packet]
+    a, b, c, d = _start(lists, j), _start(lists, j + 1), _start(lists, j + 2), _start(lists, j + 3)
+    e, f, g, h = _start(lists, j + 4), _start(lists, j + 5), _start(lists, j + 6), _start(lists, j + 7)
+    for i in range(packets.counts[packet, 1]):
+        held, term = load(weights, i * LANES, LANES), terms[np.uint64(detectors[i])]
+        a, b = fused(held, term[j], a), fused(held, term[j + 1], b)
+        c, d = fused(held, term[j + 2], c), fused(held, term[j + 3], d)
+        e, f = fused(held, term[j + 4], e), fused(held, term[j + 5], f)
+        g, h = fused(held, term[j + 6], g), fused(held, term[j + 7], h)
+    return a, b, c, d, e, f, g, h
 
 
 @inline
