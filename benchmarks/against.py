@@ -96,7 +96,9 @@ def families(versions: list[ProcessPoolExecutor], path: str, way: str, names: li
         arguments, count = (path, FAMILIES[family], way), fewest
         for version in versions:
             version.submit(time_masks, path, FAMILIES[family], "sampled", 2).result()  # compiles
-        while count < 1 << 21 and versions[1].submit(time_masks, *arguments, count).result() * count < _SHORTEST_SECONDS:
+        while (
+            count < 1 << 21 and versions[1].submit(time_masks, *arguments, count).result() * count < _SHORTEST_SECONDS
+        ):
             count *= 2
         # The transform for maxima costs nearly as much on a spot as on all subsets.
         seconds = in_turns(

@@ -52,3 +52,16 @@ def test_a_typing_error_is_found_without_labels(tmp_path):
     assert found["text"] in found["printed"]
     assert re.search(r" 52 .* 1  mean area 43760 \(usual 224.5 to 711.8\)", found["printed"])
     assert int(re.findall(r"Flagged (\d+) of 117", found["printed"])[0]) > 30
+
+
+def test_labels_give_a_model_and_its_estimate(tmp_path):
+    found = follow("selecting.md", tmp_path)
+    assert without_numbers(found["text"]) in without_numbers(found["printed"])
+    assert len((tmp_path / "scores.csv").read_text("utf-8").splitlines()) == 1 + 114
+
+
+def test_two_tables_give_a_study_and_a_report(tmp_path):
+    found = follow("studying.md", tmp_path)
+    assert "The averages cover 12,000 ensembles" in found["printed"]
+    assert "No two can be told apart" in found["text"] and "No two can be told apart" in found["printed"]
+    assert "knn:5" in (tmp_path / "report.html").read_text("utf-8")

@@ -17,8 +17,8 @@ from gpuens.clusters import cards, cluster_errors, connected, local_cluster, wai
 from gpuens.cores import core_count
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.engine import cost
-from gpuens.engine.engine import Engine
 from gpuens.engine.cost import Shape
+from gpuens.engine.engine import Engine
 from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Subsets
 from gpuens.errors import BackendError, GpuensError, InputError

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 from gpuens.cores import core_count
 from gpuens.data.matrix import ScoreMatrix
-from gpuens.engine.engine import Engine, Results
 from gpuens.engine.cost import Shape
+from gpuens.engine.engine import Engine, Results
 from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Subsets
 from gpuens.errors import InputError

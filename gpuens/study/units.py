@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from gpuens.engine.backend import by_family
 from gpuens.engine.cost import Shape
-from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Subsets
 from gpuens.procedures.registry import Procedure
 from gpuens.study import spans
