@@ -96,7 +96,7 @@ def _index(gaps: Gaps) -> None:
             chunk = ascending[start : start + _CHUNK]
             _find_cells(chunk, grid, gaps.cells)
             for i in range(len(chunk)):
-                cell = np.int64(gaps.cells[i])
+                cell = int(np.int64(gaps.cells[i]))
                 if cell >= filled:
                     table[filled:cell], table[cell], filled = 2 * (start + i), 2 * (start + i) + 1, cell + 1
         table[filled:] = 2 * count
@@ -121,9 +121,9 @@ def add_normals(gaps: Gaps, first_subset: int, scores: np.ndarray, first_row: in
             for first in range(0, len(chunk), 64):
                 sharing = bits((load(places, first, 64) & 1) != 0)
                 while sharing:
-                    i = np.uint64(first + lowest_bit(sharing))
-                    low, high = np.int64(places[i]) >> 1, np.int64(table[cells[i] + ONE]) >> 1
-                    places[i] = _place(ascending, low, high, chunk[i])
+                    row = np.uint64(first + lowest_bit(sharing))
+                    low, high = np.int64(places[row]) >> 1, np.int64(table[cells[row] + ONE]) >> 1
+                    places[row] = _place(ascending, low, high, chunk[row])
                     sharing &= sharing - ONE
             if len(tallies):
                 _tally(places[: len(chunk)], tallies)
@@ -136,7 +136,7 @@ def _place(ascending: np.ndarray, start: int, stop: int, score: float) -> int:
     """Place a score in the cell that holds the anomalies from `start` to `stop`."""
     lowest, highest = ascending[np.uint64(start)], ascending[np.uint64(stop - 1)]
     if lowest == highest:
-        return 2 * start + (stop - start) * (np.int64(lowest < score) + np.int64(lowest <= score))
+        return 2 * start + (stop - start) * (int(lowest < score) + int(lowest <= score))
     below = _count_below(ascending, start, stop, score)
     if below == stop or ascending[below] > score:
         return 2 * below
@@ -149,7 +149,7 @@ def _count_below(ascending: np.ndarray, start: int, stop: int, score: float) -> 
     while size > 1:
         start += size // 2 * (ascending[np.uint64(start + size // 2 - 1)] < score)
         size -= size // 2
-    return start + np.int64(ascending[np.uint64(start)] < score)
+    return start + int(ascending[np.uint64(start)] < score)
 
 
 @inline

@@ -33,7 +33,7 @@ def scorer(rows: Rows, procedures: Sequence[Procedure], counted: Problem | None 
             part = slice(start, start + step)
             doubtful = np.full(rough[:, part].shape, counted is None)
             if counted:
-                keys = _keys(rough, start, doubtful.shape[1], counted.anomalies)
+                keys = _keys(rough, start, len(masks[part]), counted.anomalies)
                 _find_doubts(keys, np.sort(keys), masks[part], counted.metric == "ap", doubtful)
             out[:, part] = rough[:, part]
             _redo(values, reference, ranks, masks[part], doubtful, out[:, part])
