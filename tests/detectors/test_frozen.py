@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 from gpuens.data.split import Sample
 from gpuens.detectors.building import build
 from gpuens.detectors.catalogue import CATALOGUE
-from gpuens.detectors.freezing import freeze
+from gpuens.detectors.fitting import fit
 from gpuens.detectors.frozen.batch import Batch
 from gpuens.detectors.frozen.search import EuclideanSearch
 from gpuens.detectors.specs import resolve_detectors
@@ -59,7 +59,7 @@ def quiet():
 def frozen(word, train=TRAIN):
     (detector,) = resolve_detectors(word)
     assert detector.freezes
-    return freeze(detector.kind, build(detector, train.shape[1], 3), train, Workbench(Sample(train, ())))
+    return fit(detector, build(detector, train.shape[1], 3), train, Workbench(Sample(train, ())), 3)
 
 
 def stock(word, train=TRAIN):
