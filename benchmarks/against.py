@@ -101,9 +101,8 @@ def families(versions: list[ProcessPoolExecutor], path: str, way: str, names: li
         ):
             count *= 2
         # The transform for maxima costs nearly as much on a spot as on all subsets.
-        seconds = in_turns(
-            versions, time_masks, *arguments, 1 << 21 if (family, way) == ("extreme", "exhaustive") else count
-        )
+        count = 1 << 21 if (family, way) == ("extreme", "exhaustive") else count
+        seconds = in_turns(versions, time_masks, *arguments, count)
         total += seconds
         yield f"{Path(path).stem}, {way}, {family}", "µs per subset", *1e6 * seconds
     if len(names) == len(FAMILIES):
