@@ -72,6 +72,7 @@ def main(scales: tuple[int, ...], skip: tuple[str, ...]) -> None:
                 row["command_s"], row["command_MB"] = measure(["-m", "gpuens", *command.split(), "-q"], folder)
                 row["python_s"], row["python_MB"] = measure(["-c", f"import gpuens; gpuens.{call}"], folder)
                 rows.append(row)
+                click.echo(row, err=True)
     click.echo(f"{environment.summary()}\n{pd.DataFrame(rows).round(1).to_string(index=False)}")
 
 
