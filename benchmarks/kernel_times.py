@@ -4,7 +4,6 @@ from collections import Counter
 from typing import Any
 
 import click
-import numpy as np
 import pandas as pd
 
 import gpuens
@@ -12,15 +11,18 @@ from gpuens.data.scores import score_files
 from gpuens.engine.cuda.backend import CudaBackend
 from gpuens.engine.cuda.card import Card
 from gpuens.engine.engine import Engine
-from gpuens.engine.problem import Problem
+from gpuens.engine.problem import METRICS, Problem
 from gpuens.procedures.registry import resolve
 
 
 @click.command()
 @click.argument("paths", metavar="SCORES...", nargs=-1, required=True, type=click.Path(exists=True))
 @click.option("--procedures", default="*", help="Names or globs, separated by commas.")
-@click.option("--fraction", default=1, help="Time one in this many subsets, and scale up.")
-def main(paths: tuple[str, ...], procedures: str, fraction: int) -> None:
+@click.option("--metric", type=click.Choice(METRICS), default="auc")
+@click.option(
+    "--fixed-bits", default=0, help="Time only the subsets with given values of this many bits, and scale up."
+)
+def main(paths: tuple[str, ...], procedures: str, metric: str, fixed_bits: int) -> None:
     """Print the milliseconds that each kernel takes in a full sweep of each matrix."""
     import cupy
 
@@ -39,17 +41,15 @@ def main(paths: tuple[str, ...], procedures: str, fraction: int) -> None:
     CudaBackend._spot_check = lambda *arguments: None  # type: ignore[method-assign]
     engine, times = Engine("cuda"), {}
     for path in score_files(paths):
-        problem = Problem(gpuens.load_scores(path))
-        runs = np.arange(1 << problem.width, dtype=np.uint64).reshape(-1, min(128, 1 << problem.width))
-        picked = np.random.default_rng(0).permutation(len(runs))[: max(len(runs) // fraction, 128)]
-        masks = np.setdiff1d(runs[picked], np.zeros(1, np.uint64))
+        problem = Problem(gpuens.load_scores(path), metric)
+        shift = max(0, min(fixed_bits, problem.width - 10))
+        length = 1 << problem.width - shift
+        first = (0x5555555555555555 >> 64 - shift) * length  # every other fixed bit is set, so sizes are average
         events.clear()
-        engine.summarise(problem, resolve(procedures), masks, (5, problem.width))
+        engine.summarise(problem, resolve(procedures), range(max(first, 1), first + length), (5, problem.width))
         spent: Counter[str] = Counter()
         for name, start, end in events:
-            spent[name] += cupy.cuda.get_elapsed_time(start, end) * (
-                1 if name == "prepare" else len(runs) / len(picked)
-            )
+            spent[name] += cupy.cuda.get_elapsed_time(start, end) * (1 if name == "prepare" else 1 << shift)
         times[f"{problem.matrix.name} {problem.rows}/{problem.reference_rows}/{problem.width}"] = spent
     table = pd.DataFrame(times).T.fillna(0)
     table["all"] = table.sum(axis=1)

@@ -6,7 +6,7 @@
 // - Kernels are compiled with --fmad=false and name every fused operation. They round exactly as their twins in
 //   gpuens/engine/cpu do, so both backends give the same counts.
 // - Blocks are whole warps, and every warp-wide call is reached by all 32 lanes.
-// - No kernel takes more than 48 KB of shared memory.
+// - Every kernel can run in 48 KB of shared memory. A few take more where the card has it.
 #pragma once
 
 typedef unsigned int u32;
@@ -21,12 +21,22 @@ typedef long long i64;
 #ifndef HOST_BUILD
 extern __shared__ __align__(16) char shared_bytes[];
 
-// Three spellings that the compiler would otherwise make longer. The host build has them in plain C++.
+// Spellings that the compiler would otherwise make longer. The host build has them in plain C++.
 // A finished pointer, to be indexed as it is.
 template <class T>
 INLINE T* finished(T* pointer) {
     asm("" : "+l"(pointer));
     return pointer;
+}
+
+// A word of shared memory by its 32-bit address.
+INLINE u32 shared_address(const void* word) { return __cvta_generic_to_shared(word); }
+INLINE u32& shared_word(u32 address) { return *static_cast<u32*>(__cvta_shared_to_generic(address)); }
+
+// a × b + c, limited to the range from 0 to 1.
+INLINE float limited_fma(float a, float b, float c) {
+    asm("fma.rn.ftz.sat.f32 %0, %0, %1, %2;" : "+f"(a) : "f"(b), "f"(c));
+    return a;
 }
 
 // float(value), leaving denormals to the comparisons.
@@ -53,6 +63,7 @@ INLINE double* workspace(double* scratch, i64 size) {
 }
 
 INLINE double infinity() { return __longlong_as_double(0x7ff0000000000000ll); }
+INLINE float not_a_number() { return __uint_as_float(0x7fc00000); }
 INLINE int lane_index() { return threadIdx.x & 31; }
 INLINE i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 // The warp's index in the block. The shuffle tells the compiler that it is the same in all lanes.
@@ -83,6 +94,17 @@ INLINE u32 warp_sum(u32 value) { return warp_reduce(value, [](u32 a, u32 b) { re
 INLINE u32 warp_max(u32 value) { return warp_reduce(value, [](u32 a, u32 b) { return a > b ? a : b; }); }
 INLINE u32 warp_or(u32 value) { return warp_reduce(value, [](u32 a, u32 b) { return a | b; }); }
 #endif
+
+// Call step(i) for each i under `end`, which is at most MOST. For a small MOST, arrays indexed by i stay in registers.
+constexpr int MOST_IN_REGISTERS = 24;
+template <int MOST, int FROM = 0, class Step>
+INLINE void count_to(int end, Step step) {
+    if constexpr (MOST > MOST_IN_REGISTERS) {
+        for (int i = 0; i < end; ++i) step(i);
+    } else if constexpr (FROM < MOST) {
+        if (FROM < end) step(FROM), count_to<MOST, FROM + 1>(end, step);
+    }
+}
 
 // Bit i is the answer of `test(i)`, for i < k.
 template <class Test>

@@ -58,3 +58,48 @@ INLINE void next_distances(const Real* values, int rows, const Real* reference, 
         for (int i = 0; i < SLOTS; ++i) distances[i] = upper[i];
     }
 }
+
+constexpr int STREAMING_SLOTS = 16;
+
+// `select_ranks` among any number of reference rows, padded to a multiple of 128. Distances under the limit collect in
+// shared memory; when that is full, the limit drops to the last rank's distance so far.
+// `list` is 32 × (HELD + 1) distances of shared memory.
+template <int HELD, class Real, class Found>
+INLINE void stream_ranks(const Real* values, int rows, const Real* reference, int padded, int skipped, u64 mask,
+                         Real* list, Found found) {
+    constexpr int STEP = 4;
+    const int last_rank = 100 + skipped, lane = lane_index();
+    Real* kept = list + 32;
+    Real limit = infinity();
+    int held = 0;
+    const auto keep_nearer = [&](Real distance) {
+        const u32 nearer = __ballot_sync(ALL_LANES, distance < limit);
+        if (!nearer) return;
+        if (distance < limit) kept[held + __popc(nearer & ((1u << lane) - 1))] = distance;
+        held += __popc(nearer);
+    };
+    for (int start = 0; start < padded;) {
+        for (; start < padded && held <= 32 * (HELD - STEP); start += 32 * STEP) {
+            Real fresh[STEP];
+            sum_squares(values, rows, reference + start + lane, padded, mask, fresh);
+#pragma unroll
+            for (int i = 0; i < STEP; ++i) keep_nearer(fresh[i]);
+        }
+        __syncwarp();
+        Real distances[HELD], last = 0;
+#pragma unroll
+        for (int i = 0; i < HELD; ++i)
+            distances[i] = 32 * i + lane < held ? kept[32 * i + lane] : Real(not_a_number());
+        select_ranks(distances, held, skipped, list, [&](int k, Real distance) {
+            if (start == padded) found(k, distance);
+            if (k == 4) last = distance;
+        });
+        if (start == padded) break;
+        limit = warp_largest(last);
+        held = 0;
+#pragma unroll
+        for (int i = 0; i < HELD; ++i) keep_nearer(distances[i]);
+        for (int i = held + lane; i < last_rank; i += 32) kept[i] = limit;
+        held = last_rank;
+    }
+}

@@ -5,7 +5,7 @@ import pytest
 
 from gpuens import PROCEDURES, evaluate
 from gpuens.engine.cpu.scorers import make_scorer
-from gpuens.engine.cuda import card, counting
+from gpuens.engine.cuda import card, counting, iforest
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import Problem
 from gpuens.errors import BackendError, InputError
@@ -18,7 +18,9 @@ EXTRAS = ("mean:rank", "median:rank", "aom:zscore", "moa:clip1")
 def assert_same(matrix, procedures, masks, **options):
     names = [procedure.name for procedure in resolve(procedures)]
     masks = some_masks(matrix, masks) if isinstance(masks, int) else masks
-    expected, found = (evaluate(matrix, names, masks, backend, **options) for backend in ("cpu", "cuda"))
+    masks = masks if isinstance(masks, range) else masks.astype(np.uint64)
+    problem = Problem(matrix, **options)
+    expected, found = (Engine(backend).values(problem, resolve(names), masks) for backend in ("cpu", "cuda"))
     wrong = [
         f"{names[i]} mask {masks[j]:#x}: {found[i, j]} != {expected[i, j]}" for i, j in np.argwhere(found != expected)
     ]
@@ -77,7 +79,7 @@ def test_float32_finds_the_very_distances_and_leaves_few_rows_to_float64(host, m
 
     def watched(kernel, *arguments):
         launch(kernel, *arguments)
-        if kernel.name == "knn_redo":
+        if kernel.name == "knn_streaming":
             scores.append(host.download(arguments[-3]))
             queued.append(host.download(arguments[-2])[0])
 
@@ -113,6 +115,11 @@ def test_more_rows_than_shared_memory_holds(cuda, metric):
     assert_same(matrix, "mean:zscore,gaussian", 2, metric=metric)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_weights_of_subsets_side_by_side(cuda, kind):
+    assert_same(make_matrix(kind, width=11), "affinity,irt", range(1400, 1650))
+
+
 def test_narrow_tables(cuda, monkeypatch):
     monkeypatch.setattr("gpuens.engine.problem._TABLE_BYTES", 1)
     assert_same(make_matrix("ties"), "mean:clip1,min:zscore", 12)
@@ -134,6 +141,53 @@ def test_neighbours(cuda, kind, reference):
 @pytest.mark.parametrize("normals", [82, 83, 110])
 def test_neighbours_without_a_reference(cuda, kind, normals):
     assert_same(make_matrix(kind, 18, normals, 4, None), "knn:100,knn:1,knn:10", 3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "metric"), [*((kind, "auc") for kind in KINDS), ("duplicates", "ap"), ("close", "ap")]
+)
+@pytest.mark.parametrize("reference", [3, 50, 101, 310])
+def test_neighbours_of_consecutive_masks(cuda, kind, metric, reference):
+    assert_same(make_matrix(kind, 4, 5, 7, reference), "knn:*", range(1 if reference < 100 else 61, 99), metric=metric)
+
+
+@pytest.mark.parametrize(("kind", "normals"), [("duplicates", 12), ("smooth", 83), ("duplicates", 84)])
+def test_neighbours_of_consecutive_masks_without_a_reference(cuda, kind, normals):
+    assert_same(make_matrix(kind, 18, normals, 6, None), "knn:*", range(32, 64))
+
+
+@pytest.mark.parametrize("reference", [60, 1700])
+@pytest.mark.parametrize("kind", ["smooth", "heavy_tails", "duplicates"])
+def test_rough_distances_keep_their_bound_and_few_are_redone(host, monkeypatch, kind, reference):
+    problem, masks = Problem(make_matrix(kind, 3, 4, 9, reference)), range(416, 480)
+    seen, launch = [], host.launch
+
+    def watched(kernel, *arguments):
+        launch(kernel, *arguments)
+        if kernel.name == "knn_sift":
+            seen.extend([host.download(arguments[-4]), host.download(arguments[-2])[0]])
+
+    monkeypatch.setattr(host, "launch", watched)
+    Engine("cuda").values(problem, resolve("knn:*"), masks)
+    make_scorer(problem, resolve("knn:*"))(np.array(masks, np.uint64), exact := np.empty((5, 64, 7)))
+    rough, redone = seen
+    assert (np.abs(rough - exact) <= exact * (np.bitwise_count(masks)[:, None] + 3) * 2.0**-24).all()
+    assert kind != "smooth" or redone < 5
+
+
+@pytest.mark.parametrize(("kind", "reference", "masks"), [("smooth", 7, range(3, 200)), ("ties", 40, range(120, 150))])
+def test_forests_of_consecutive_masks(cuda, kind, reference, masks):
+    assert_same(make_matrix(kind, 5, 6, 8, reference), "iforest", masks)
+
+
+def test_forests_that_overflow_are_grown_again(cuda, monkeypatch):
+    monkeypatch.setattr(iforest, "_ROOMY_MASKS", 2)
+    assert_same(make_matrix("smooth", 5, 6, 6, 20), "iforest", range(7, 40))
+
+
+def test_forests_rank_many_rows_in_parts(cuda, monkeypatch):
+    monkeypatch.setattr(iforest, "_MOST_RANKS", 16)
+    assert_same(make_matrix("duplicates"), "iforest", 3)
 
 
 @pytest.mark.parametrize(("kind", "normals", "reference"), [("duplicates", 600, 50), ("ties", 24, 300)])

@@ -130,6 +130,15 @@ void call(void (*kernel)(Types...), void** values) { call(kernel, values, std::i
     }
 
 inline void __syncthreads() { host::wait(host::AT_BLOCK_BARRIER); }
+inline int __syncthreads_or(int vote) {
+    static int votes[1024];
+    votes[threadIdx.x] = vote;
+    __syncthreads();
+    int any = 0;
+    for (unsigned thread = 0; thread < blockDim.x; ++thread) any |= votes[thread];
+    __syncthreads();
+    return any;
+}
 inline void __syncwarp() { host::wait(host::AT_WARP_BARRIER); }
 
 template <class T>
@@ -151,6 +160,8 @@ UNCHECKED inline unsigned __ballot_sync(unsigned, bool vote) {
 template <class T>
 T atomicAdd(T* target, T value) { return std::exchange(*target, *target + value); }
 template <class T>
+T atomicOr(T* target, T value) { return std::exchange(*target, *target | value); }
+template <class T>
 T __ldg(const T* source) { return *source; }
 template <class T>
 T min(T a, T b) { return b < a ? b : a; }
@@ -159,6 +170,9 @@ T max(T a, T b) { return b > a ? b : a; }
 
 template <class T>
 T* finished(T* pointer) { return pointer; }
+inline unsigned shared_address(const void* word) { return static_cast<const char*>(word) - shared_bytes; }
+inline unsigned& shared_word(unsigned address) { return *reinterpret_cast<unsigned*>(shared_bytes + address); }
+inline float limited_fma(float a, float b, float c) { return fminf(fmaxf(fmaf(a, b, c), 0), 1); }
 inline float to_key(double value) { return value; }
 inline void count_if_at_most(int& count, double a, double b) { count += a <= b; }
 

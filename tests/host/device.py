@@ -45,6 +45,7 @@ def sanitizer_library():
 class HostDevice(Device):
     description = "host build"
     processors = 1
+    most_shared = 200 << 10
 
     def __init__(self, builds):
         self.memory, self.allocated, self.launched = 1 << 28, 0, []

@@ -56,7 +56,7 @@ class Workshop:
         rows, family = self.problem.rows, share[0].family
         if self._is_tiled(share):
             return max(1, min(_TILED_TOGETHER, _MOST_GAP_BYTES // (gaps.BYTES_PER_ANOMALY * self.problem.anomalies)))
-        wanted = {"knn": _KNN_TOGETHER, "iforest": 2 * iforest.SUBSETS_TOGETHER}.get(family, 4 * LANES)
+        wanted = {"knn": _KNN_TOGETHER, "iforest": iforest.SUBSETS_TOGETHER}.get(family, 4 * LANES)
         fitting = min(max(wanted, _BLOCK_SCORES * self._jobs // rows), _MOST_BLOCK_SCORES // rows)
         return fitting // LANES * LANES or (LANES if family == "knn" else max(1, fitting))
 

@@ -73,9 +73,10 @@ class CudaBackend:
         for start in range(0, len(masks), step):
             batch = masks[start : start + step]
             on_card, counts = self._send(batch), device.empty((len(procedures), len(batch)), np.int64)
+            first = batch.start if isinstance(batch, range) else None
             for share in share_work(procedures):
                 rows = [counts[procedures.index(procedure)] for procedure in share]
-                _LAUNCHERS[share[0].family](Job(resident, share, on_card, rows, self._memory * 2 // 5))
+                _LAUNCHERS[share[0].family](Job(resident, share, on_card, first, rows, self._memory * 2 // 5))
             if tally:
                 tally.add(counts, self._as_given(resident, on_card))
                 self._spot_check(resident.problem, procedures, batch, counts)

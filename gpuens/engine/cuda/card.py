@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuens.engine.cuda import source
-from gpuens.engine.cuda.device import Array, Device, DeviceMemoryError
+from gpuens.engine.cuda.device import SHARED_BYTES, Array, Device, DeviceMemoryError
 from gpuens.errors import BackendError
 
 DEFAULT_GB = 4.0
@@ -139,7 +139,7 @@ class Card(Device):
         self.description = _describe(facts)
         if 10 * facts["major"] + facts["minor"] < _OLDEST_ARCHITECTURE:
             raise BackendError(f"The CUDA device ({self.description}) is older than sm_{_OLDEST_ARCHITECTURE}.")
-        self.processors = facts["multiProcessorCount"]
+        self.processors, self.most_shared = facts["multiProcessorCount"], facts["sharedMemPerBlockOptin"]
         self.slow_float64 = (facts["major"], facts["minor"]) not in _DATA_CENTRE_ARCHITECTURES
         self.slowdown = _H100_PROCESSORS / self.processors * (32 if self.slow_float64 else 1)
         self.memory = max(1, int(min(gigabytes * 1e9, _SHARE_OF_FREE_MEMORY * free)))
@@ -175,7 +175,10 @@ class Card(Device):
         self, kernel: source.Kernel, grid: tuple[int, int], threads: int, shared: int, arguments: tuple
     ) -> None:
         with self._errors():
-            self.compile(kernel)(grid, (threads,), arguments, shared_mem=shared)
+            function = self.compile(kernel)
+            if shared > SHARED_BYTES:
+                function.max_dynamic_shared_size_bytes = shared
+            function(grid, (threads,), arguments, shared_mem=shared)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ from gpuens.engine.cuda.source import Kernel, parameters
 
 Array = Any  # on the device; it can be sliced along its first axis and reshaped
 
-SHARED_BYTES = 48 << 10
+SHARED_BYTES = 48 << 10  # on every card
 _MOST_BLOCKS = (2**31 - 1, 65535)
 _THREADS = 128
 
@@ -27,6 +27,7 @@ class Device(ABC):
     slowdown: float = 1  # of float64 arithmetic, against an H100
     slow_float64 = False  # as on T4, L4 and RTX cards
     memory: int  # bytes that may be allocated
+    most_shared: int = SHARED_BYTES  # bytes of shared memory that a block may ask for
 
     @abstractmethod
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array: ...
@@ -46,7 +47,7 @@ class Device(ABC):
     def launch(self, kernel: Kernel, grid: int | tuple[int, int], threads: int, shared: int, *arguments: Any) -> None:
         """Launch with `shared` bytes of dynamic shared memory. Numbers take the kernel's types; None is null."""
         x, y = (grid, 1) if isinstance(grid, int) else grid
-        if not (0 < x <= _MOST_BLOCKS[0] and 0 < y <= _MOST_BLOCKS[1]) or threads % 32 or shared > SHARED_BYTES:
+        if not (0 < x <= _MOST_BLOCKS[0] and 0 < y <= _MOST_BLOCKS[1]) or threads % 32 or shared > self.most_shared:
             raise ValueError(f"{kernel.name}: cannot launch {x} × {y} blocks of {threads} threads and {shared} bytes")
         checked = []
         for (name, dtype, is_pointer), value in zip(parameters(kernel), arguments, strict=True):

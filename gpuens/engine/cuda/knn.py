@@ -1,4 +1,8 @@
-"""Launches kernels/knn.cu or, on cards whose float64 is slow, kernels/knn_float.cu."""
+"""Launches the knn kernels, by one of three routes.
+
+Consecutive masks share most of their work in float32 (kernels/knn_packets.cu). Others are done in float64 (knn.cu) or,
+on cards where that is slow, in float32 first (knn_float.cu). Both float32 routes queue their doubts for knn.cu.
+"""
 
 from collections.abc import Callable
 
@@ -8,29 +12,40 @@ from gpuens.engine.cuda.counting import count_stored
 from gpuens.engine.cuda.device import Array
 from gpuens.engine.cuda.resident import Job
 from gpuens.engine.cuda.source import Kernel
+from gpuens.procedures.kd_order import kd_order
 from gpuens.procedures.registry import NEIGHBOURS
 
+_RANKS = len(NEIGHBOURS)
 _FEW = 100
 _SLOTS = (4, 7, 10, 14, 17, 20, 28, 40, 54)  # distances per lane
-_STREAMING_SLOTS = 16
-_STREAMING_ROOM = 32 * (_STREAMING_SLOTS + 1)  # distances of shared memory per warp
+_STREAMING_ROOM = 32 * 17  # distances of shared memory per warp
 _WARPS = 4
 _RUN = 32
 _LARGEST_FLOAT = 1e18
 _REDOING_BLOCKS_PER_PROCESSOR = 8
 
-_Launch = Callable[[Array, Array], None]  # from masks to scores
+_PACKET, _OCTET, _QUAD, _BINS = 32, 8, 4, 48  # as in the kernels
+_PACKET_WARPS = range(4, 17)
+_PACKETS_PER_WARP = 16
+_MOST_PACKET_SHARED = 195 << 10  # an H100 then has 60 KB of cache left for the terms
+_MOST_SIFTED_ANOMALIES = 8192  # with more, too many rows are in doubt
+_MOST_FILTER_WORDS = 1536
+
+_Launch = Callable[[slice, Array], None]  # from some of a job's masks to their scores
 
 
 def run(job: Job) -> None:
     rows, known = job.problem.rows, job.problem.reference_rows
     slots = next((slots for slots in _SLOTS if 32 * slots >= known), None)
-    in_float32 = job.device.slow_float64 and known > _FEW
-    launch = _float32_first(job, slots) if in_float32 else _in_float64(job, slots)
-    for part in job.batches((8 * len(NEIGHBOURS) + 4 * in_float32) * rows):
-        masks = job.masks[part]
-        scores = job.device.empty((len(NEIGHBOURS), len(masks), rows), np.float64)
-        launch(masks, scores)
+    if slots and _packets_pay(job, slots):
+        launch, extra_bytes = _in_packets(job, slots), 4 * _RANKS + 5
+    elif job.device.slow_float64 and known > _FEW:
+        launch, extra_bytes = _float32_first(job, slots), 4
+    else:
+        launch, extra_bytes = _in_float64(job, slots), 0
+    for part in job.batches((8 * _RANKS + extra_bytes) * rows, _PACKET):
+        scores = job.device.empty((_RANKS, part.stop - part.start, rows), np.float64)
+        launch(part, scores)
         for output, procedure in enumerate(job.procedures):
             count_stored(job, scores[NEIGHBOURS.index(procedure.neighbour)], part, output)
         del scores
@@ -45,23 +60,41 @@ def _blocks(rows: int, subsets: int, run: int, threads: int) -> int:
     return -(-rows * -(-subsets // run) * threads // (32 * _WARPS))
 
 
-def _in_float64(job: Job, slots: int | None) -> _Launch:
-    problem, rows, known = job.problem, job.problem.rows, job.problem.reference_rows
-    # The kernel, the multiple it pads the reference to, its shared doubles per warp, and its threads per row and run.
-    if known <= _FEW:
-        name, multiple, room, threads, run = "few", 8, 0, 1, 1
-    elif slots:
-        name, multiple, room, threads, run = "in_registers", 32 * slots, 32, 32, _RUN
-    else:
-        name, multiple, room, threads, run = "streaming", 128, _STREAMING_ROOM, 32, 1
-    kernel = Kernel("knn.cu", f"knn_{name}").given(SLOTS=slots or _STREAMING_SLOTS)
-    filler = np.inf if known <= _FEW else np.nan
-    reference = job.resident.array("reference", lambda: _padded(problem.statistics.reference_zscores, multiple, filler))
-    values, skipped = job.resident.normalised(job.procedures[0]), not problem.matrix.has_reference
+def _reference(job: Job, multiple: int) -> Array:
+    statistics, filler = job.problem.statistics, np.inf if job.problem.reference_rows <= _FEW else np.nan
+    return job.resident.array(f"reference {multiple}", lambda: _padded(statistics.reference_zscores, multiple, filler))
 
-    def launch(masks: Array, scores: Array) -> None:
-        arguments = values, rows, reference, known, reference.shape[1], skipped, masks, len(masks), run, scores
-        job.device.launch(kernel, _blocks(rows, len(masks), run, threads), 32 * _WARPS, 8 * room * _WARPS, *arguments)
+
+def _exactly(job: Job, values: Array, masks: Array, scores: Array, queued: Array = None, queue: Array = None) -> None:
+    """Score all rows in float64, or those in a queue."""
+    problem, known = job.problem, job.problem.reference_rows
+    name, multiple, room, threads = ("few", 8, 0, 1) if known <= _FEW else ("streaming", 128, _STREAMING_ROOM, 32)
+    reference, blocks = _reference(job, multiple), _blocks(problem.rows, len(masks), 1, threads)
+    job.device.launch(
+        Kernel("knn.cu", f"knn_{name}").given(SLOTS=_SLOTS[0]),
+        blocks if queue is None else min(blocks, _REDOING_BLOCKS_PER_PROCESSOR * job.device.processors),
+        32 * _WARPS,
+        8 * room * _WARPS,
+        *(values, problem.rows, reference, known, reference.shape[1], not problem.matrix.has_reference),
+        *(masks, len(masks), scores, queued, queue),
+    )
+
+
+def _empty_queue(job: Job, subsets: int) -> tuple[Array, Array]:
+    return job.device.zeros(1, np.int32), job.device.empty(subsets * job.problem.rows, np.int32)
+
+
+def _in_float64(job: Job, slots: int | None) -> _Launch:
+    problem, values = job.problem, job.resident.normalised(job.procedures[0])
+    if not slots or problem.reference_rows <= _FEW:
+        return lambda part, scores: _exactly(job, values, job.masks[part], scores)
+    kernel, reference = Kernel("knn.cu", "knn_in_registers").given(SLOTS=slots), _reference(job, 32 * slots)
+    tables = values, problem.rows, reference, problem.reference_rows, 32 * slots, not problem.matrix.has_reference
+
+    def launch(part: slice, scores: Array) -> None:
+        masks = job.masks[part]
+        shape = _blocks(problem.rows, len(masks), _RUN, 32), 32 * _WARPS, 8 * 32 * _WARPS
+        job.device.launch(kernel, *shape, *tables, masks, len(masks), scores, _RUN)
 
     return launch
 
@@ -78,22 +111,79 @@ def _float32_first(job: Job, slots: int | None) -> _Launch:
         return centred.clip(-_LARGEST_FLOAT, _LARGEST_FLOAT).astype(np.float32)
 
     def kernel(name: str) -> Kernel:
-        return Kernel("knn_float.cu", name).given(SLOTS=slots or _STREAMING_SLOTS)
+        return Kernel("knn_float.cu", name).given(SLOTS=slots or _SLOTS[0])
 
     array = job.resident.array
     rough = array("rough scores", lambda: rounded(statistics.normaliser("zscore")(problem.columns)))
     rough_reference = array("rough reference", lambda: _padded(rounded(statistics.reference_zscores), multiple))
-    reference = array("reference", lambda: _padded(statistics.reference_zscores, 128))
-    exact = job.resident.normalised(job.procedures[0]), rows, reference, reference.shape[1]
+    values, reference = job.resident.normalised(job.procedures[0]), _reference(job, 128)
 
-    def launch(masks: Array, scores: Array) -> None:
-        subsets, queue = (masks, len(masks)), (device.zeros(1, np.int32), device.empty(len(masks) * rows, np.int32))
+    def launch(part: slice, scores: Array) -> None:
+        masks = job.masks[part]
+        subsets, queue = (masks, len(masks)), _empty_queue(job, len(masks))
         tables = rough, rows, rough_reference, known, rough_reference.shape[1], skipped
         shape = _blocks(rows, len(masks), run, 32), 32 * _WARPS, 4 * room * _WARPS
         device.launch(kernel(f"find_{name}"), *shape, *tables, *subsets, run, scores, *queue)
-        device.for_each(kernel("knn_measure"), scores.size, *exact, *subsets, scores)
-        blocks = min(_blocks(rows, len(masks), 1, 32), _REDOING_BLOCKS_PER_PROCESSOR * device.processors)
-        shape = blocks, 32 * _WARPS, 8 * _STREAMING_ROOM * _WARPS
-        device.launch(kernel("knn_redo"), *shape, *exact, skipped, *subsets, scores, *queue)
+        device.for_each(
+            kernel("knn_measure"), scores.size, values, rows, reference, reference.shape[1], *subsets, scores
+        )
+        _exactly(job, values, masks, scores, *queue)
+
+    return launch
+
+
+def _packet_shape(job: Job, slots: int) -> tuple[int, int]:
+    """Return the warps of a block of `knn_packets`, and its shared memory: a `Tables`, and a `Room` for each."""
+    quads, cells = 32 * slots // _QUAD, _BINS if job.problem.reference_rows > _FEW else 1
+    tables, room = 12 * 16 * (quads + 1) + 2 * 16 * quads + 304, 16 * (quads + 1) + 2 * (quads + 8) + 128 * cells
+    warps = min((min(job.device.most_shared, _MOST_PACKET_SHARED) - tables) // room, _PACKET_WARPS[-1])
+    return warps, tables + warps * room
+
+
+def _packets_pay(job: Job, slots: int) -> bool:
+    problem = job.problem
+    roomy = _packet_shape(job, slots)[0] in _PACKET_WARPS and 100 * _PACKET * problem.rows <= job.memory
+    return (
+        job.first_mask is not None
+        and len(job.masks) >= _PACKET
+        and roomy
+        and problem.anomalies <= _MOST_SIFTED_ANOMALIES
+    )
+
+
+def _in_packets(job: Job, slots: int) -> _Launch:
+    device, problem, rows, known = job.device, job.problem, job.problem.rows, job.problem.reference_rows
+    zscores, (warps, shared) = problem.statistics.reference_zscores, _packet_shape(job, slots)
+    kernel = Kernel("knn_packets.cu", "knn_packets").given(
+        SLOTS=slots, SELECTS=known > _FEW, SKIPPED=not problem.matrix.has_reference
+    )
+
+    def arranged() -> np.ndarray:
+        order = kd_order(np.ascontiguousarray(zscores.T), _QUAD) if known > _FEW else slice(None)
+        return _padded(zscores[:, order], 32 * slots)
+
+    values, reference = job.resident.normalised(job.procedures[0]), job.resident.array("arranged reference", arranged)
+    blocks, run = device.processors * min(device.most_shared // shared, 3), warps * _PACKETS_PER_WARP
+    scratch = device.empty((blocks, problem.width, 32 * slots), np.float32)
+    words, threads = min(2 * problem.anomalies, _MOST_FILTER_WORDS), min(-(-rows // 64) * 32, 256)
+
+    def launch(part: slice, scores: Array) -> None:
+        assert job.first_mask is not None
+        masks, first = job.masks[part], job.first_mask + part.start
+        lead, queue = first % _PACKET, _empty_queue(job, len(masks))
+        packets = -(-(lead + len(masks)) // _PACKET)
+        rough = device.empty((packets * _PACKET // _OCTET, _RANKS, rows, _OCTET), np.float32)
+        tasks = first // _PACKET, packets, run, device.zeros(1, np.int32)
+        tables = values, problem.width, rows, reference, known
+        device.launch(kernel, blocks, 32 * warps, shared, *tables, *tasks, scratch, rough)
+        device.launch(
+            Kernel("knn_sift.cu", "knn_sift"),
+            (len(rough), _RANKS),
+            threads,
+            4 * _OCTET * words,
+            *(rough, rows, problem.anomalies, problem.metric == "ap", first, lead, len(masks), words, scores),
+            *(device.zeros(-(-len(masks) * rows // 32), np.uint32), *queue),
+        )
+        _exactly(job, values, masks, scores, *queue)
 
     return launch

@@ -1,7 +1,7 @@
 """A problem on the card: its arrays are uploaded once, and normalised there."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,6 +57,7 @@ class Job:
     resident: Resident
     procedures: Sequence[Procedure]
     masks: Array
+    first_mask: int | None  # if the masks are consecutive
     counts: Sequence[Array]  # one int64 array per procedure
     memory: int  # bytes for working arrays
 
@@ -68,14 +69,22 @@ class Job:
     def problem(self) -> Problem:
         return self.resident.problem
 
-    def batches(self, bytes_per_subset: int = 0) -> Iterator[slice]:
-        """Cut the masks into even launches that fit the memory and end soon."""
+    def only(self, part: slice) -> "Job":
+        """Return the job of some of the masks."""
+        first = None if self.first_mask is None else self.first_mask + part.start
+        return replace(self, masks=self.masks[part], first_mask=first, counts=[row[part] for row in self.counts])
+
+    def batches(self, bytes_per_subset: int = 0, multiple: int = 1) -> Iterator[slice]:
+        """Cut the masks into even launches that fit the memory and end soon; at a `multiple`, if one fits."""
         total = len(self.masks)
-        seconds = cost.seconds("cuda", self.problem, self.procedures, total, False)
+        seconds = cost.seconds("cuda", self.problem, self.procedures, total, self.first_mask is not None)
         fitting = min(self.memory, _MOST_BATCH_BYTES) // (bytes_per_subset + 4)
         in_time = int(total * min(_LAUNCH_SECONDS, _SLOW_LAUNCH_SECONDS / self.device.slowdown) / seconds)
         busy = 1 if self.procedures[0].family in ("knn", "iforest") else self.device.processors  # these spread rows
         most = max(1, min(fitting, max(in_time, busy)))
-        step = -(-total // -(-total // most))
-        for start in range(0, total, step):
-            yield slice(start, min(start + step, total))
+        unit = multiple if multiple <= fitting else 1
+        lead = (self.first_mask or 0) % unit
+        units = -(-(lead + total) // unit)
+        step = unit * -(-units // -(-units // max(1, most // unit)))
+        for start in range(-lead, total, step):
+            yield slice(max(start, 0), min(start + step, total))
