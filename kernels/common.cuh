@@ -95,6 +95,12 @@ INLINE u32 warp_max(u32 value) { return warp_reduce(value, [](u32 a, u32 b) { re
 INLINE u32 warp_or(u32 value) { return warp_reduce(value, [](u32 a, u32 b) { return a | b; }); }
 #endif
 
+// A number that a lambda can take as a constant.
+template <int N>
+struct Constant {
+    static constexpr int VALUE = N;
+};
+
 // Call step(i) for each i under `end`, which is at most MOST. For a small MOST, arrays indexed by i stay in registers.
 constexpr int MOST_IN_REGISTERS = 24;
 template <int MOST, int FROM = 0, class Step>

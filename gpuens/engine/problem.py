@@ -1,6 +1,7 @@
 """A score matrix, prepared for the backends."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,13 @@ _TABLE_BYTES = 32 << 20
 def table_rows(width: int, group_bits: int) -> int:
     """Return how many partial sums are tabulated per test row. Groups of one detector need no table."""
     return -(-width // group_bits) << group_bits if group_bits > 1 else 0
+
+
+class Ties(NamedTuple):
+    """At how many distinct values scores tie in a way that the metric minds."""
+
+    detector: float  # the mean for a single detector
+    rows: int  # for a sum of all detectors: about how many rows are copies of others
 
 
 class Problem:
@@ -97,6 +105,17 @@ class Problem:
     def singles(self) -> np.ndarray:
         """The count of each detector alone, on its raw scores, in the matrix's order."""
         return np.array([self._count(self.columns[at]) for at in np.argsort(self.order)], np.int64)
+
+    @cached_property
+    def ties(self) -> Ties:
+        def tied(column: np.ndarray) -> int:
+            anomalies, normals = np.sort(column[: self.anomalies]), np.sort(column[self.anomalies :])
+            repeated = anomalies[1:][anomalies[1:] == anomalies[:-1]] if self.metric == "ap" else anomalies[:0]
+            shared = anomalies[normals.searchsorted(anomalies, "left") < normals.searchsorted(anomalies, "right")]
+            return len(np.union1d(repeated, shared))
+
+        fingerprints = (self.columns / np.ptp(self.columns, axis=1, keepdims=True)).sum(axis=0)
+        return Ties(float(np.mean([tied(column) for column in self.columns])), tied(fingerprints))
 
     def _count(self, column: np.ndarray) -> int:
         anomalies, normals = np.sort(column[: self.anomalies]), np.sort(column[self.anomalies :])

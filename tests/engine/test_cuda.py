@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuens import PROCEDURES, evaluate
+from gpuens import PROCEDURES, ScoreMatrix, evaluate
 from gpuens.engine.cpu.scorers import make_scorer
 from gpuens.engine.cuda import card, counting, iforest
 from gpuens.engine.engine import Engine
@@ -51,6 +51,23 @@ def test_key_shapes(cuda, kind, anomalies, normals, masks):
 @pytest.mark.parametrize(("anomalies", "normals", "masks"), [(20, 21, 37), (90, 47, 19), (160, 700, 5), (2048, 130, 3)])
 def test_key_shapes_for_average_precision(cuda, kind, anomalies, normals, masks):
     assert_same(make_matrix(kind, anomalies, normals), "mean:zscore,pow2:clip1", masks, metric="ap")
+
+
+@pytest.mark.parametrize("metric", ["auc", "ap"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_route_for_many_ties(cuda, monkeypatch, kind, metric):
+    monkeypatch.setattr(counting, "_MANY_TIES", -1)
+    assert_same(make_matrix(kind, 150, 170), "mean:zscore,mean:clip1,pow4:zscore,threshold:0", 9, metric=metric)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_scores_that_share_a_key_keep_their_order(cuda, monkeypatch, sign):
+    monkeypatch.setattr(counting, "_MANY_TIES", -1)
+    keys = np.r_[1, 1.5, 2 + 2.0**-22 * np.arange(0, 296, 2)]
+    offsets = np.random.default_rng(0).choice([-(2.0**-24), -(2.0**-51), 0, 2.0**-51, 2.0**-24], (2, len(keys)))
+    scores = sign * (keys + offsets * np.where(keys > 2, 2, 1)).reshape(-1, 1)
+    matrix = ScoreMatrix(scores, np.arange(len(scores)) < len(keys), np.array([[0.0], [1.0]]))
+    assert_same(matrix, "mean:minmax", 1)
 
 
 @pytest.fixture

@@ -8,18 +8,19 @@ from gpuens.engine.cuda import source, totals
 from gpuens.engine.cuda.source import Kernel
 
 CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
+QUICK = {"KEYS": 20, "TEAM": 1, "PRECISIONS": 0, "MANY_TIES": 0}
 MACROS = {
     "prepare.cu": [{}],
-    "sum.cu": [{"KEYS": 24, "TEAM": 8, "MANY_GROUPS": 0}, {"KEYS": 0, "MANY_GROUPS": 1}],
+    "sum.cu": [{**QUICK, "MANY_TIES": 1, "MANY_GROUPS": 0}, {"KEYS": 0, "MANY_GROUPS": 1}],
     "knn_float.cu": [{"SLOTS": 10}],
-    "extreme.cu": [{"KEYS": 20, "TEAM": 1, "MANY_GROUPS": 1}],
+    "extreme.cu": [{**QUICK, "MANY_GROUPS": 1}],
     "median.cu": [
-        {"KEYS": 20, "TEAM": 1, "MANY_GROUPS": 0, "PLACES": "u32"},
+        {**QUICK, "MANY_GROUPS": 0, "PLACES": "u32"},
         {"KEYS": 0, "MANY_GROUPS": 1, "PLACES": "u64"},
     ],
     "grouped.cu": [{"KEYS": 0}],
-    "weighted.cu": [{"KEYS": 20, "TEAM": 1}],
-    "stored.cu": [{"KEYS": 64, "TEAM": 32}, {"KEYS": 24, "TEAM": 8, "PRECISIONS": 1}],
+    "weighted.cu": [QUICK],
+    "stored.cu": [{**QUICK, "KEYS": 64, "TEAM": 32}, {**QUICK, "PRECISIONS": 1, "MANY_TIES": 1}],
     "affinity.cu": [{"CAPACITY": 24, "SPILLS": 0}, {"CAPACITY": 64, "SPILLS": 1}],
     "greedy.cu": [{"CAPACITY": 24}],
     "irt.cu": [{"CAPACITY": 24}, {"CAPACITY": 64}],

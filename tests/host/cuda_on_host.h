@@ -162,6 +162,10 @@ T atomicAdd(T* target, T value) { return std::exchange(*target, *target + value)
 template <class T>
 T atomicOr(T* target, T value) { return std::exchange(*target, *target | value); }
 template <class T>
+T atomicExch(T* target, T value) { return std::exchange(*target, value); }
+template <class T>
+T atomicCAS(T* target, T expected, T value) { return std::exchange(*target, *target == expected ? value : *target); }
+template <class T>
 T __ldg(const T* source) { return *source; }
 template <class T>
 T min(T a, T b) { return b < a ? b : a; }

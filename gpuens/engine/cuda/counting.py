@@ -14,6 +14,8 @@ _SHAPES = (*((keys, 1 << bits) for bits in range(6) for keys in (20, 24, 32)), (
 _MOST_CHUNKS = 8  # every chunk scores and probes the other class anew; beyond this one merge sort is quicker
 _WARPS = 4
 _MERGE_PIECE = 7
+_MANY_TIES = 4  # settling this many costs about as much as preparing for any number
+_PAIRS_PER_TIED_PATH = 1_000_000  # sums of path lengths are whole numbers, and tie by chance
 
 
 @cache
@@ -36,9 +38,12 @@ def count(job: Job, kernel: Kernel, family: tuple[Any, ...], part: slice, output
     if shape := key_shape(problem.anomalies, 1) if unit else key_shape(smaller):
         keys, team = shape
         queued, queue = device.zeros(1, np.int32), device.empty(subsets, np.int32)
-        per_warp = 4 * (32 * (keys + 1) + (keys * team + 1 if unit else 0))  # bytes of keys, and of counters
-        warps = _WARPS if _WARPS * per_warp <= SHARED_BYTES else _WARPS // 2
-        quick = kernel.given(KEYS=keys, TEAM=team, PRECISIONS=1) if unit else kernel.given(KEYS=keys, TEAM=team)
+        many_ties = _has_many_ties(job)
+        per_warp = 4 * (
+            32 * (keys + 1) + keys * team * (many_ties + bool(unit)) + bool(unit)
+        )  # keys, tails and counters
+        warps = min(_WARPS, SHARED_BYTES // per_warp)
+        quick = kernel.given(KEYS=keys, TEAM=team, PRECISIONS=bool(unit), MANY_TIES=many_ties)
         blocks = -(-subsets * team // (32 * warps))
         device.launch(quick, blocks, 32 * warps, warps * per_warp, *common, unit, queued, queue, None, counts)
 
@@ -47,6 +52,15 @@ def count(job: Job, kernel: Kernel, family: tuple[Any, ...], part: slice, output
     blocks = max(1, min(subsets, device.processors * 1024 // threads, job.memory // (16 * doubles)))
     shared, scratch = device.workspace(doubles, blocks)
     device.launch(kernel.given(KEYS=0), blocks, threads, shared, *common, unit, queued, queue, scratch, counts)
+
+
+def _has_many_ties(job: Job) -> bool:
+    """Whether a usual subset's scores tie at many values. Only speed depends on this guess."""
+    procedure, ties = job.procedures[0], job.problem.ties
+    if procedure.family == "iforest":
+        return max(ties.rows, job.problem.anomalies * job.problem.normals / _PAIRS_PER_TIED_PATH) > _MANY_TIES
+    picks_a_member = procedure.family in ("extreme", "median") or procedure.combiner == "greedy"
+    return max(ties.rows, ties.detector * picks_a_member) > _MANY_TIES
 
 
 def count_stored(job: Job, scores: Array, part: slice, output: int = 0) -> None:
