@@ -77,3 +77,20 @@ KERNEL void move_bits(const u64* masks, i64 count, const i64* targets, u64* move
     for (u64 rest = masks[thread_index()]; rest; rest &= rest - 1) result |= 1ull << targets[lowest_bit(rest)];
     moved[thread_index()] = result;
 }
+
+// Multiply-adds that only take time, to measure a card by. `steps` is a multiple of 64, and `result` is null:
+// the sum is never negative, but the compiler cannot know.
+template <class Real>
+INLINE void multiply(int steps, Real* result) {
+    Real x[4] = {Real(threadIdx.x), 1, 2, 3};
+    const Real factor = Real(1) / steps;
+#pragma unroll 1
+    for (int step = 0; step < steps; step += 64) {
+#pragma unroll
+        for (int i = 0; i < 64; ++i) x[i % 4] = fma(x[i % 4], factor, factor);
+    }
+    if (x[0] + x[1] + x[2] + x[3] < 0) *result = x[0];
+}
+
+KERNEL void multiply_float(int steps, float* result) { multiply(steps, result); }
+KERNEL void multiply_double(int steps, double* result) { multiply(steps, result); }

@@ -21,6 +21,9 @@ _NANOSECONDS = {
     "cuda": {"sum": 5e-4, "extreme": 6e-4, "median": 8e-4, "grouped": 2e-3, "weighted": 2e-3, "gaussian": 4e-4,
              "knn": 3e-3, "iforest": 9e-4},
 }  # fmt: skip
+# The share of an H100's time in which its float64 units are busy.
+_FLOAT64_SHARES = {"sum": 0.1, "extreme": 0.1, "median": 0.05, "grouped": 0.3, "weighted": 0.4, "gaussian": 0.3,
+                   "knn": 0.02, "iforest": 0}  # fmt: skip
 _MOST_SORTED_ROWS = 1 << 15  # the CPU's sums of positions must fit 32 bits
 _STEPS_PER_NORMAL, _STEPS_PER_ANOMALY = 8, 500  # of counting into gaps
 _PRECISION_FACTOR = 1.3
@@ -32,6 +35,19 @@ _ZETA_NANOSECONDS_PER_SUBSET = 30
 _NANOSECONDS_TO_RANK_A_SUBSET = 60
 _SETUP_NANOSECONDS_PER_COLUMN = 60_000
 _SETUP_NANOSECONDS_PER_SCORE = 40
+
+
+class Slowdown(NamedTuple):
+    """How many times longer a card's arithmetic takes than an H100's."""
+
+    float32: float = 1
+    float64: float = 1
+
+    def of(self, family: str) -> float:
+        return max(self.float32, self.float64 * _FLOAT64_SHARES[family])
+
+
+H100 = Slowdown()
 
 
 class Shape(NamedTuple):
@@ -63,12 +79,18 @@ def setting_up(shape: Problem | Shape) -> float:
 
 
 def seconds(
-    backend: str, problem: Problem | Shape, procedures: Sequence[Procedure], subsets: int, consecutive: bool
+    backend: str,
+    problem: Problem | Shape,
+    procedures: Sequence[Procedure],
+    subsets: int,
+    consecutive: bool,
+    card: Slowdown = H100,
 ) -> float:
     """Estimate the time of some procedures on `subsets` masks, on one CPU core or one card."""
     total = 0.0
     for procedure, *_ in share_work(procedures):
         direct = subsets * _steps(backend, problem, procedure) * _NANOSECONDS[backend][procedure.family] * 1e-9
+        direct *= card.of(procedure.family) if backend == "cuda" else 1
         transform = backend == "cpu" and consecutive and _has_transform(problem, procedure)
         total += min(direct, _transform_seconds(problem, subsets)) if transform else direct
     return total

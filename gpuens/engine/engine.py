@@ -43,7 +43,7 @@ class Engine:
     jobs : int, optional
         CPU cores to use; by default all.
     memory : float, optional
-        The most device memory to use, in GB; by default 4, or less if the card has less free.
+        The most device memory to use, in GB; by default a tenth of the card's, and at least 4 if that is free.
 
     Attributes
     ----------
@@ -53,6 +53,10 @@ class Engine:
         The hardware.
     announcement : str
         Which backend was taken, and why.
+    gigabytes : float
+        The device memory that it may use; 0 on the CPU.
+    slowdown : Slowdown
+        Of the card, as measured.
     """
 
     def __init__(self, backend: str = "auto", jobs: int | None = None, memory: float | None = None) -> None:
@@ -63,12 +67,13 @@ class Engine:
         self._cpu = CpuBackend(jobs)
         self._main: Backend = self._cpu
         self._strict = backend == "cuda"
-        why = ""
+        self.gigabytes, self.slowdown, why = 0.0, cost.H100, ""
         if backend != "cpu":
             from gpuens.engine.cuda.backend import CudaBackend
 
             try:
-                self._main = CudaBackend(self._cpu, memory)
+                self._main = card = CudaBackend(self._cpu, memory)
+                self.gigabytes, self.slowdown = card.device.memory / 1e9, card.device.slowdown
             except BackendError as error:
                 if self._strict:
                     raise BackendError(f"The cuda backend is unavailable. {error}") from error
@@ -87,7 +92,7 @@ class Engine:
         """Estimate the time that `subsets` masks take here; `consecutive` if they come as a range."""
         total = 0.0
         for backend, share in self._route(procedures):
-            alone = cost.seconds(backend.name, problem, share, subsets, consecutive)
+            alone = cost.seconds(backend.name, problem, share, subsets, consecutive, self.slowdown)
             total += alone / (self._cpu.jobs if backend is self._cpu else 1) + len(share) * _SECONDS_PER_PROCEDURE
         return total
 
@@ -134,7 +139,7 @@ class Engine:
         self.check(procedures)
         distinct = list(dict.fromkeys(procedures))
         on_card = [procedure for procedure in distinct if self.name == "cuda" and not procedure.is_custom]
-        on_host = by_family([procedure for procedure in distinct if procedure not in on_card])
+        on_host = by_family([procedure for procedure in distinct if self.name != "cuda" or procedure.is_custom])
         routes: list[tuple[Backend, list[Procedure]]] = [(self._cpu, family) for family in on_host]
         return [(self._main, on_card), *routes] if on_card else routes
 

@@ -74,13 +74,14 @@ class ClusterRunner:
             if need_cards and worker.backend != "cuda":
                 raise BackendError(f"--devices: a worker has no usable card. {worker.announcement}")
         self.on_card = any(worker.backend == "cuda" for worker in workers.values())
+        self._slowdown = max(worker.slowdown for worker in workers.values())
         self.slots = max(1, len(threads) if self.on_card else sum(threads.values()))
         kinds = Counter(worker.announcement for worker in workers.values())
         self.announcement = "\n".join(f"{n} Dask worker{'s' * (n > 1)}. {kind}" for kind, n in kinds.items())
 
     def seconds(self, problem: Shape, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
         if self.on_card and not procedures[0].is_custom:
-            return cost.seconds("cuda", problem, procedures, subsets, consecutive)
+            return cost.seconds("cuda", problem, procedures, subsets, consecutive, self._slowdown)
         return cost.seconds("cpu", problem, procedures, subsets, consecutive) / self.cores
 
     def run(
@@ -161,6 +162,7 @@ class _Worker(NamedTuple):
     backend: str
     announcement: str
     version: str
+    slowdown: cost.Slowdown
 
 
 def _introduce(choice: _Choice, procedures: Sequence[Procedure]) -> _Worker | GpuensError:
@@ -169,7 +171,7 @@ def _introduce(choice: _Choice, procedures: Sequence[Procedure]) -> _Worker | Gp
         engine.check(procedures)
     except GpuensError as error:
         return error
-    return _Worker(engine.name, engine.announcement, __version__)
+    return _Worker(engine.name, engine.announcement, __version__, engine.slowdown)
 
 
 def _work(

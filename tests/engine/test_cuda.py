@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from gpuens import PROCEDURES, ScoreMatrix, evaluate
+from gpuens import PROCEDURES, ScoreMatrix, evaluate, sweep
+from gpuens.engine.cost import Slowdown
 from gpuens.engine.cpu.scorers import make_scorer
 from gpuens.engine.cuda import card, counting, iforest
 from gpuens.engine.engine import Engine
@@ -12,6 +13,7 @@ from gpuens.errors import BackendError, InputError
 from gpuens.procedures.registry import resolve
 from tests.matrices import KINDS, make_matrix, some_masks
 
+T4 = Slowdown(4, 130)
 EXTRAS = ("mean:rank", "median:rank", "aom:zscore", "moa:clip1")
 
 
@@ -77,7 +79,7 @@ def slow_float64(cuda, monkeypatch):
 
     def open_card(gigabytes):
         device = opened(gigabytes)
-        monkeypatch.setattr(device, "slow_float64", True)
+        monkeypatch.setattr(device, "slowdown", T4)
         return device
 
     monkeypatch.setattr(card, "open_card", open_card)
@@ -100,7 +102,7 @@ def test_float32_finds_the_very_distances_and_leaves_few_rows_to_float64(host, m
             scores.append(host.download(arguments[-3]))
             queued.append(host.download(arguments[-2])[0])
 
-    monkeypatch.setattr(host, "slow_float64", True)
+    monkeypatch.setattr(host, "slowdown", T4)
     monkeypatch.setattr(host, "launch", watched)
     Engine("cuda").values(problem, resolve("knn:*"), masks)
     make_scorer(problem, resolve("knn:*"))(masks, exact := np.empty((5, 40, 20)))
@@ -231,6 +233,18 @@ def assert_same_summaries(found, expected):
                 np.testing.assert_allclose(actual, value, tolerance, 1e-10, err_msg=f"{name} {field}")
             else:
                 np.testing.assert_array_equal(actual, value, f"{name} {field}")
+
+
+def test_a_sweep_on_two_threads(cuda, monkeypatch):
+    monkeypatch.setattr("gpuens.study.runners.LEAST_DEFAULT_GB", 0.01)
+    matrices = [make_matrix(width=5, seed=seed) for seed in range(5)]
+    for seed, matrix in enumerate(matrices):
+        matrix.name = f"m{seed}"
+    found, expected = (
+        sweep(matrices, procedures="mean:zscore", backend=name, keep_auc=True) for name in ("cuda", "cpu")
+    )
+    for ours, theirs in zip(found.datasets, expected.datasets, strict=True):
+        np.testing.assert_array_equal(ours.auc("mean:zscore"), theirs.auc("mean:zscore"))
 
 
 def test_little_memory_means_smaller_batches(host, monkeypatch):

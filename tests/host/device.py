@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import weakref
 from functools import cache
 from pathlib import Path
@@ -49,7 +50,7 @@ class HostDevice(Device):
 
     def __init__(self, builds):
         self.memory, self.allocated, self.launched = 1 << 28, 0, []
-        self._builds, self._worker = builds, None
+        self._builds, self._worker, self._turn = builds, None, threading.Lock()
 
     def empty(self, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
@@ -79,7 +80,11 @@ class HostDevice(Device):
     def _free(self, size):
         self.allocated -= size
 
-    def _launch(self, kernel, grid, threads, shared, arguments):
+    def _launch(self, *launch):
+        with self._turn:
+            self._run(*launch)
+
+    def _run(self, kernel, grid, threads, shared, arguments):
         self.launched.append(kernel)
         if not self._worker:
             settings = {"LD_PRELOAD": sanitizer_library(), "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=16"}

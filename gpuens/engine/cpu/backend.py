@@ -36,13 +36,15 @@ class CpuBackend:
     ) -> Outcome:
         array, shares = as_array(masks), share_work(procedures)
         tally = sizes and Tally(problem, array, sizes, len(procedures))
+        row_of = {procedure.name: row for row, procedure in enumerate(procedures)}
         workshop = routes.Workshop(problem, self.jobs)
         # The procedures of one call are of one family, or few, so the first stands for all.
         seconds = cost.seconds("cpu", problem, shares[0], len(masks), isinstance(masks, range))
-        if seconds < _INLINE_SECONDS and problem.rows < _INLINE_ROWS and len(shares) == len(procedures):
+        if seconds < _INLINE_SECONDS and problem.rows < _INLINE_ROWS:
             counts = np.empty((len(procedures), len(masks)), np.int64)
-            for row, share in enumerate(shares):
-                _counter(workshop, share, masks)(slice(None), counts[row : row + 1])
+            for share in shares:
+                _counter(workshop, share, masks)(slice(None), own := np.empty((len(share), len(masks)), np.int64))
+                counts[[row_of[procedure.name] for procedure in share]] = own
             return Outcome(counts if keep else None, tally.add(0, counts) if tally else None)
 
         kept = np.empty((len(procedures), len(masks)), np.int64) if keep else None
@@ -65,7 +67,7 @@ class CpuBackend:
                     pool.start(partial(count, part, counts[:, part])) for part in self._parts(workshop, share, masks)
                 ]
                 for procedure, own in zip(share, counts, strict=True):
-                    pool.start(partial(conclude, tasks, procedures.index(procedure), own))
+                    pool.start(partial(conclude, tasks, row_of[procedure.name], own))
             pool.wait(0)
         return Outcome(kept, tally.totals if tally else None)
 

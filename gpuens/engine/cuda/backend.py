@@ -35,8 +35,8 @@ class CudaBackend:
     name = "cuda"
 
     def __init__(self, cpu: Backend, gigabytes: float | None = None) -> None:
-        self._cpu, self._device = cpu, card.open_card(gigabytes)
-        self.description = self._device.description
+        self._cpu, self.device = cpu, card.open_card(gigabytes)
+        self.description = self.device.description
         self._resident: Resident | None = None
         self._memory = 0
         self._next_checks: dict[Procedure, float] = {}
@@ -45,16 +45,16 @@ class CudaBackend:
         self, problem: Problem, procedures: Sequence[Procedure], masks: Masks, sizes: tuple[int, int] | None, keep: bool
     ) -> Outcome:
         if not self._resident or self._resident.problem is not problem:
-            self._resident, self._memory = Resident(self._device, problem), self._device.memory
+            self._resident, self._memory = Resident(self.device, problem), self.device.memory
             self._next_checks.clear()
         while self._memory >= _LEAST_WORKING_BYTES:
             try:
                 return self._run(self._resident, procedures, masks, sizes, keep)
             except DeviceMemoryError:
-                self._resident, self._memory = Resident(self._device, problem), self._memory // 2
+                self._resident, self._memory = Resident(self.device, problem), self._memory // 2
         self._resident = None
         raise BackendError(
-            f"{problem.matrix.name} does not fit in {self._device.memory / 1e9:.3g} GB of device memory, even one "
+            f"{problem.matrix.name} does not fit in {self.device.memory / 1e9:.3g} GB of device memory, even one "
             "subset at a time. Free the card, raise --device-memory, or use --backend cpu."
         )
 
@@ -66,16 +66,17 @@ class CudaBackend:
         sizes: tuple[int, int] | None,
         keep: bool,
     ) -> Outcome:
-        device = self._device
+        device = self.device
         kept = np.empty((len(procedures), len(masks)), np.int64) if keep else None
         tally = sizes and Tally(resident, len(procedures), sizes)
+        row_of = {procedure.name: row for row, procedure in enumerate(procedures)}
         step = max(1, self._memory // 4 // (8 * (len(procedures) + 1)))
         for start in range(0, len(masks), step):
             batch = masks[start : start + step]
             on_card, counts = self._send(batch), device.empty((len(procedures), len(batch)), np.int64)
             first = batch.start if isinstance(batch, range) else None
             for share in share_work(procedures):
-                rows = [counts[procedures.index(procedure)] for procedure in share]
+                rows = [counts[row_of[procedure.name]] for procedure in share]
                 _LAUNCHERS[share[0].family](Job(resident, share, on_card, first, rows, self._memory * 2 // 5))
             if tally:
                 tally.add(counts, self._as_given(resident, on_card))
@@ -87,9 +88,9 @@ class CudaBackend:
 
     def _send(self, masks: Masks) -> Array:
         if not isinstance(masks, range):
-            return self._device.upload(masks)
-        made = self._device.empty(len(masks), np.uint64)
-        self._device.for_each(Kernel("prepare.cu", "count_up"), len(masks), masks.start, len(masks), made)
+            return self.device.upload(masks)
+        made = self.device.empty(len(masks), np.uint64)
+        self.device.for_each(Kernel("prepare.cu", "count_up"), len(masks), masks.start, len(masks), made)
         return made
 
     def _as_given(self, resident: Resident, masks: Array) -> Array:
@@ -97,8 +98,8 @@ class CudaBackend:
         problem = resident.problem
         if problem.in_order:
             return masks
-        order, given = resident.array("order", lambda: problem.order), self._device.empty(len(masks), np.uint64)
-        self._device.for_each(Kernel("prepare.cu", "move_bits"), len(masks), masks, len(masks), order, given)
+        order, given = resident.array("order", lambda: problem.order), self.device.empty(len(masks), np.uint64)
+        self.device.for_each(Kernel("prepare.cu", "move_bits"), len(masks), masks, len(masks), order, given)
         return given
 
     def _spot_check(self, problem: Problem, procedures: Sequence[Procedure], masks: Masks, counts: Array) -> None:
@@ -106,7 +107,7 @@ class CudaBackend:
 
         Every procedure is checked on its first batch of a matrix, and again as often as costs little time.
         """
-        device, start = self._device, time.monotonic()
+        device, start = self.device, time.monotonic()
         if all(self._next_checks.get(procedure, start) > start for procedure in procedures):
             return
         random = np.random.default_rng([problem.seed, int(masks[0]), problem.rows])

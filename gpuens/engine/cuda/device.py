@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpuens.engine.cost import H100
 from gpuens.engine.cuda.source import Kernel, parameters
 
 Array = Any  # on the device; it can be sliced along its first axis and reshaped
 
+LEAST_DEFAULT_GB = 4.0
 SHARED_BYTES = 48 << 10  # on every card
 _MOST_BLOCKS = (2**31 - 1, 65535)
 _THREADS = 128
@@ -24,10 +26,14 @@ class Device(ABC):
 
     description: str
     processors: int
-    slowdown: float = 1  # of float64 arithmetic, against an H100
-    slow_float64 = False  # as on T4, L4 and RTX cards
+    slowdown = H100
     memory: int  # bytes that may be allocated
     most_shared: int = SHARED_BYTES  # bytes of shared memory that a block may ask for
+
+    @property
+    def slow_float64(self) -> bool:
+        """Whether float64 takes many times as long as float32, as on T4, L4 and RTX cards."""
+        return self.slowdown.float64 > 4 * self.slowdown.float32
 
     @abstractmethod
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array: ...

@@ -90,7 +90,8 @@ def _kernel(job: Job, name: str) -> Kernel:
 
 
 def _column_bytes(job: Job) -> int:
-    return job.resident.array("forest", lambda: _columns(job.problem.statistics.forest))[0].nbytes
+    columns = job.resident.array("forest", lambda: _columns(job.problem.statistics.forest))
+    return columns.nbytes // len(columns)
 
 
 def _grow(job: Job, tested: _Tested, masks: Array, lead: int, groups: _Groups, overflowed: Array) -> Array:

@@ -12,8 +12,7 @@ from gpuens.engine.problem import Problem
 from gpuens.procedures.normalisers import Rank
 from gpuens.procedures.registry import Procedure
 
-_LAUNCH_SECONDS = 0.04  # on an H100
-_SLOW_LAUNCH_SECONDS = 0.5  # on any card; a display's watchdog ends launches after 2 s
+_LAUNCH_SECONDS = 0.1  # a display's watchdog ends launches after 2 s
 _MOST_BATCH_BYTES = 1 << 32  # so that kernels can index scores with 32 bits
 
 
@@ -77,9 +76,11 @@ class Job:
     def batches(self, bytes_per_subset: int = 0, multiple: int = 1) -> Iterator[slice]:
         """Cut the masks into even launches that fit the memory and end soon; at a `multiple`, if one fits."""
         total = len(self.masks)
-        seconds = cost.seconds("cuda", self.problem, self.procedures, total, self.first_mask is not None)
+        seconds = cost.seconds(
+            "cuda", self.problem, self.procedures, total, self.first_mask is not None, self.device.slowdown
+        )
         fitting = min(self.memory, _MOST_BATCH_BYTES) // (bytes_per_subset + 4)
-        in_time = int(total * min(_LAUNCH_SECONDS, _SLOW_LAUNCH_SECONDS / self.device.slowdown) / seconds)
+        in_time = int(total * _LAUNCH_SECONDS / seconds)
         busy = 1 if self.procedures[0].family in ("knn", "iforest") else self.device.processors  # these spread rows
         most = max(1, min(fitting, max(in_time, busy)))
         unit = multiple if multiple <= fitting else 1

@@ -43,9 +43,15 @@ def folder() -> Path:
     return package / "kernels" if (package / "kernels").is_dir() else package.parent / "kernels"
 
 
-@cache
 def text(file: str, macros: tuple[tuple[str, object], ...]) -> str:
-    """Return a whole translation unit. CuPy's cache would miss edits to headers, so they are inlined."""
+    """Return a whole translation unit."""
+    defines = [f"#define {name} {int(value) if isinstance(value, bool) else value}" for name, value in macros]
+    return "\n".join([*defines, _with_headers(file), ""])
+
+
+@cache
+def _with_headers(file: str) -> str:
+    """CuPy's cache would miss edits to headers, so they are inlined."""
     seen: set[str] = set()
 
     def inlined(name: str) -> str:
@@ -60,8 +66,7 @@ def text(file: str, macros: tuple[tuple[str, object], ...]) -> str:
                 parts.append("" if line == "#pragma once" else line.partition("//")[0])
         return "\n".join(parts)
 
-    defines = [f"#define {name} {int(value) if isinstance(value, bool) else value}" for name, value in macros]
-    return "\n".join([*defines, inlined(file), ""])
+    return inlined(file)
 
 
 @cache
