@@ -185,8 +185,7 @@ class FrozenProcedure(Rule):
             case "knn":
                 return np.sqrt(ranking)
             case "iforest":
-                forest = self.parts[0].forest
-                return np.exp2(ranking / (TREES * float(forest.paths[0, forest.rows])))
+                return np.exp2(ranking / (TREES * self.parts[0].forest.usual_path))
         return ranking
 
 

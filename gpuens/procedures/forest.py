@@ -26,6 +26,7 @@ class Forest(NamedTuple):
     ranks: np.ndarray  # uint8 (samples, detectors, MOST_ROWS): each row's place in `ascending`
     draws: np.ndarray  # uint32 (TREES, 2**depth, detectors): what each node tries in turn; nodes count as in a heap
     paths: np.ndarray  # uint32 (depth + 1, rows + 1): the path length of a leaf, by its depth and its rows
+    usual_path: float  # the expected one, by which scores are divided
     rows: int
     depth: int
 
@@ -56,8 +57,11 @@ def prepare_forest(reference: np.ndarray, picks: np.ndarray, keys: np.ndarray, v
     remaining = np.r_[0, 0, 1, 2 * (np.log(size - 1) + np.euler_gamma) - 2 * (size - 1) / size]
     unit = 1 << _PATH_BITS[version]
     paths = (np.arange(depth + 1)[:, None] * unit + np.rint(remaining * unit)).astype(np.uint32)
-    draws = _shared_draws(keys, depth) if version == VERSION else _own_draws(keys, depth)
-    return Forest(np.take_along_axis(values, order, axis=2), ranks, draws, paths, rows, depth)
+    if version == VERSION:
+        draws, usual_path = _shared_draws(keys, depth), remaining[rows] * unit
+    else:
+        draws, usual_path = _own_draws(keys, depth), paths[0, rows]
+    return Forest(np.take_along_axis(values, order, axis=2), ranks, draws, paths, float(usual_path), rows, depth)
 
 
 def _shared_draws(keys: np.ndarray, depth: int) -> np.ndarray:
