@@ -166,10 +166,12 @@ def _picker(symbol: str) -> Any:
     return intrinsic(pick)
 
 
-def _reducer(extreme: str) -> Any:
+def _reducer(*operations: str | None) -> Any:
+    """LLVM's names of the operation for floats, signed integers and the rest."""
+
     def reduce(typing: Any, vector: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return _call(builder, f"vector.reduce.{'fsu'[_kind(vector)]}{extreme}", values[0].type.element, values[0])
+            return _call(builder, f"vector.reduce.{operations[_kind(vector)]}", values[0].type.element, values[0])
 
         return vector.dtype(vector), generate
 
@@ -177,7 +179,8 @@ def _reducer(extreme: str) -> Any:
 
 
 minimum, maximum = _picker("<"), _picker(">")  # of two vectors, lane by lane
-least, greatest = _reducer("min"), _reducer("max")  # of one vector's lanes
+least, greatest = _reducer("fmin", "smin", "umin"), _reducer("fmax", "smax", "umax")  # of one vector's lanes
+total = _reducer(None, "add", "add")
 
 
 def _define(function: Callable[..., Any], build: Callable[..., Any], compares: bool = False) -> None:

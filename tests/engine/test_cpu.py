@@ -12,6 +12,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from gpuens import PROCEDURES, ScoreMatrix, evaluate
 from gpuens.engine import cost
 from gpuens.engine.cpu import counting, extreme, gaps, routes
+from gpuens.engine.cpu.knn_packets import packets_pay
 from gpuens.engine.cpu.scorers import make_scorer
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import Problem
@@ -176,11 +177,23 @@ def test_random_procedures_follow_the_seed_and_the_members_names():
 def test_neighbours_in_float32_give_the_counts_of_float64(kind, reference, metric):
     matrix = make_matrix(kind, 70, 110, 7, reference)
     problem, procedures = Problem(matrix, metric), resolve("knn:*")
-    for masks in (np.arange(3, 70, dtype=np.uint64), some_masks(matrix, 21)):
+    for masks in (np.arange(3, 64, dtype=np.uint64), some_masks(matrix, 21)):
         exact = np.empty((5, len(masks), problem.rows))
         make_scorer(problem, procedures)(masks, exact)
         expected = np.array([gaps.count_by_gaps(problem, scores) for scores in exact]) / problem.scale
         np.testing.assert_array_equal(Engine("cpu", 1).values(problem, procedures, masks), expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("reference", "names"), [(102, "knn:*"), (700, "knn:100"), (None, "knn:*"), (300, "knn:3")])
+def test_neighbour_distances_of_a_cube_of_masks(kind, reference, names):
+    matrix, masks = make_matrix(kind, 10, 10 if reference else 100, 7, reference), np.arange(67, 128, dtype=np.uint64)
+    assert packets_pay(masks, len(matrix.reference))
+    z, known = (Problem(matrix).statistics.normaliser("zscore")(x.T).T for x in (matrix.scores, matrix.reference))
+    members = masks[:, None] >> np.arange(7, dtype=np.uint64) & 1 == 1
+    ascending = np.sort([cdist(z[:, held], known[:, held], "sqeuclidean") for held in members])
+    for name, found in zip(resolve(names), scores_of(matrix, names, masks), strict=True):
+        np.testing.assert_allclose(found, ascending[:, :, name.neighbour - bool(reference)], rtol=1e-12)
 
 
 def test_neighbours_beyond_the_range_of_float32():

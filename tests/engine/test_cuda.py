@@ -175,6 +175,14 @@ def test_neighbours_of_consecutive_masks_without_a_reference(cuda, kind, normals
     assert_same(make_matrix(kind, 18, normals, 6, None), "knn:*", range(32, 64))
 
 
+@pytest.mark.parametrize("reference", [30, 150])
+def test_neighbours_of_consecutive_masks_beyond_the_range_of_float32(cuda, reference):
+    random = np.random.default_rng(0)
+    known = random.normal(size=(reference, 6)) * np.tile([[1], [1e-25]], (reference // 2, 1))
+    scores = random.normal(size=(16, 6)) * 10.0 ** np.repeat([-28, -24, -19, -14, 0, 17, 18, 27], 2)[:, None]
+    assert_same(ScoreMatrix(scores, np.arange(16) % 2, np.r_[known, -known]), "knn:*", range(32, 64))
+
+
 @pytest.mark.parametrize("reference", [60, 1700])
 @pytest.mark.parametrize("kind", ["smooth", "heavy_tails", "duplicates"])
 def test_rough_distances_keep_their_bound_and_few_are_redone(host, monkeypatch, kind, reference):

@@ -81,9 +81,10 @@ class CpuBackend:
         pieces = max(seconds / _TASK_SECONDS, min(4 * self.jobs, seconds / _INLINE_SECONDS), 1)
         together = min(workshop.together(share), -(-total // self.jobs), total * _LONGEST_TASK_SECONDS / seconds)
         step = int(max(np.ceil(total / pieces), together))
-        step += -step % routes.LANES if step > routes.LANES or share[0].family == "knn" else 0
-        for start in range(0, total, step):
-            yield slice(start, start + step)
+        step = max(step, routes.LANES) if share[0].family == "knn" else step
+        step = 1 << (step - 1).bit_length()  # so that neighbouring masks fill whole cubes
+        for start in range(-(masks.start % step) if isinstance(masks, range) else 0, total, step):
+            yield slice(max(start, 0), start + step)
 
 
 def _by_transform(problem: Problem, share: list[Procedure], masks: Masks) -> bool:

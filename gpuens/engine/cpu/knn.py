@@ -1,7 +1,7 @@
 """Squared distances to the k-th nearest reference row, for all five k from one pass.
 
-They are first found in float32 (`knn_float32`), which is off by a few units in the last place at most. A count depends
-only on how the anomalies rank among the rows, so only the rows that are too close to call are redone in float64.
+They are first found in float32 (`knn_float32`, `knn_packets`), which is off by a few units in the last place at most.
+A count depends only on how the anomalies rank among the rows, so only those too close to call are redone in float64.
 There, distances are summed from the highest member down, as on a card.
 """
 
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuens.engine.cpu.knn_float32 import BLOCK, BLOCKS_PER_GROUP, SATURATED, Reference, approximate
+from gpuens.engine.cpu.knn_packets import in_packets, packets_pay
 from gpuens.engine.cpu.rows import Rows, Score, normalised
 from gpuens.engine.problem import Problem
 from gpuens.jit import ONE, inline, jit, lean, list_members, lowest_bit, popcount
@@ -23,11 +24,15 @@ _SATURATED_KEY = int(np.float32(SATURATED).view(np.int32))
 def scorer(rows: Rows, procedures: Sequence[Procedure], counted: Problem | None = None) -> Score:
     """Score exactly or, if the rows are a problem that is only to be `counted`, as exactly as its counts need."""
     values = np.ascontiguousarray(normalised(rows, procedures[0]).T)
-    reference = Reference.of(rows.statistics.reference_zscores)
+    zscores = rows.statistics.reference_zscores
+    reference = Reference.of(zscores)
     ranks = rows.neighbour_ranks[[NEIGHBOURS.index(procedure.neighbour) for procedure in procedures]]
 
     def score(masks: np.ndarray, out: np.ndarray) -> None:
-        rough = approximate(values, reference, ranks, masks)
+        if packets_pay(masks, zscores.shape[1]):
+            rough = in_packets(values, zscores, ranks, masks)
+        else:
+            rough = approximate(values, reference, ranks, masks)
         step = max(1, _CACHED_SCORES // (len(ranks) * len(values)))
         for start in range(0, len(masks), step):
             part = slice(start, start + step)

@@ -58,7 +58,7 @@ class Workshop:
             return max(1, min(_TILED_TOGETHER, _MOST_GAP_BYTES // (gaps.BYTES_PER_ANOMALY * self.problem.anomalies)))
         wanted = {"knn": _KNN_TOGETHER, "iforest": iforest.SUBSETS_TOGETHER}.get(family, 4 * LANES)
         fitting = min(max(wanted, _BLOCK_SCORES * self._jobs // rows), _MOST_BLOCK_SCORES // rows)
-        return fitting // LANES * LANES or (LANES if family == "knn" else max(1, fitting))
+        return max(1 << max(fitting, 1).bit_length() - 1, LANES if family == "knn" else 1)
 
     def counter(self, share: Sequence[Procedure]) -> Callable[[np.ndarray, np.ndarray], None]:
         """Return a thread-safe function that takes masks, and fills their (procedures, masks) counts."""
@@ -87,8 +87,9 @@ class Workshop:
             waiting, room = np.flatnonzero(out[0] == counting.UNSETTLED), None
         block = self.together(share)
         space = np.empty(len(out) * min(block, len(waiting)) * problem.rows)
-        for start in range(0, len(waiting), block):
-            part = waiting[start : start + block]
+        lead = int(masks[0]) % block if int(masks[-1]) - int(masks[0]) == len(waiting) - 1 >= block else 0
+        for start in range(-lead, len(waiting), block):
+            part = waiting[max(start, 0) : start + block]
             scores = space[: len(out) * len(part) * problem.rows].reshape(len(out), len(part), problem.rows)
             score(masks[part], scores)
             for combined, row in zip(scores, out, strict=True):
