@@ -22,7 +22,7 @@ from gpuens.procedures.registry import resolve
 from tests.matrices import make_matrix
 
 _WIDTH = 21
-_START, _RUN = 0xD6B00, 128
+_START, _RUN = 0xD6A00, 512
 
 
 def beside_numpy(engine: Engine, rows: int, share: float) -> Iterator[dict]:

@@ -1,9 +1,11 @@
 """Counting without sorting the normal rows: each only has to find its place among the sorted anomalies.
 
-A normal row's place is the number of anomalies below it plus the number up to it. AUC needs the sum of the places, and
-average precision how many rows have each. The normal rows may come a tile at a time, so that their scores stay in the
-cache. A table of cells, fine near the lowest anomaly and logarithmic further up, gives most rows their place at once.
-Only a row that shares its cell with an anomaly is compared with it, in float64.
+A normal row's place is the number of anomalies up to it. AUC needs the sum of the places, less half the ties, and
+average precision how many rows have each. The rows may come a tile at a time, so that their scores stay in the cache.
+
+A score maps to a position on a grid that is fine near the lowest anomaly and logarithmic further up. A table tells, for
+each cell of 2048 positions, the anomalies before it and the position of the one inside. Only a row that has that very
+position, or a cell with several anomalies, is compared with them in float64.
 """
 
 from typing import Any, NamedTuple
@@ -12,10 +14,15 @@ import numpy as np
 
 from gpuens.engine.problem import Problem
 from gpuens.jit import ONE, inline, lean, lowest_bit
-from gpuens.vectors import bits, convert, greatest, load, maximum, minimum, splat, store, truncate, view
+from gpuens.vectors import LANES, bits, convert, greatest, load, maximum, minimum, splat, store, truncate, view
 
-_CELLS_PER_ANOMALY = 16  # for a million anomalies, the cells still have exact numbers in float32
-BYTES_PER_ANOMALY = 16 + 4 * _CELLS_PER_ANOMALY  # of a subset's `Gaps`
+_CELLS_PER_ANOMALY, _MOST_CELLS = 4, 1 << 19
+BYTES_PER_ANOMALY = 12 + 4 * _CELLS_PER_ANOMALY  # of a subset's `Gaps`
+
+# An entry of the table is, from the top: whether the cell is crowded, the number of anomalies before it, and how many
+# of its positions come after its anomaly's. Adding a later position in the cell carries 1 into that number.
+_CELL_BITS = 11
+_INSIDE, _CROWDED = (1 << _CELL_BITS) - 1, 1 << 31
 
 _CHUNK = 512
 _STEP = 8
@@ -26,11 +33,12 @@ class Gaps(NamedTuple):
     """The anomalies of some subsets, and the normal rows that were counted between them so far; by subset."""
 
     ascending: np.ndarray
-    grid: np.ndarray  # how scores map to cells: a factor, an origin, cells per step of the logarithm, and the last cell
-    table: np.ndarray  # for each cell, twice the number of anomalies in the cells before it, plus 1 if it has any
-    sums: np.ndarray  # of the places
+    grid: np.ndarray  # a factor, an origin, the positions per step of the logarithm, and the last position
+    table: np.ndarray
+    sums: np.ndarray  # of twice the places, less the ties
     tallies: np.ndarray  # how many rows have each place; empty for AUC
-    cells: np.ndarray  # this and the next are working space
+    positions: np.ndarray  # the rest is working space
+    cells: np.ndarray
     places: np.ndarray
 
     @classmethod
@@ -40,10 +48,10 @@ class Gaps(NamedTuple):
         gaps = cls(
             np.sort(anomalies),
             np.empty((subsets, 4)),
-            np.empty((subsets, _CELLS_PER_ANOMALY * count + 2), np.uint32),
+            np.empty((subsets, min(_CELLS_PER_ANOMALY * count, _MOST_CELLS) + 2), np.uint32),
             np.zeros(subsets, np.int64),
-            np.zeros((subsets, 2 * count + 1 if problem.metric == "ap" else 0), np.uint32),
-            *np.zeros((2, _CHUNK), np.uint32),
+            np.zeros((subsets, count + 1 if problem.metric == "ap" else 0), np.uint32),
+            *np.zeros((3, _CHUNK), np.uint32),
         )
         _index(gaps)
         return gaps
@@ -71,13 +79,13 @@ def _logarithms(scores: Any, factor: float, origin: float) -> Any:
 
 
 @inline
-def _find_cells(scores: np.ndarray, grid: np.ndarray, cells: np.ndarray) -> None:
+def _find_positions(scores: np.ndarray, grid: np.ndarray, out: np.ndarray) -> None:
     factor, origin, density, last = grid[0], grid[1], np.float32(grid[2]), np.float32(grid[3])
     whole = len(scores) - len(scores) % _STEP
     for i in range(0, whole, _STEP):
-        store(cells, i, truncate(minimum(_logarithms(load(scores, i, _STEP), factor, origin) * density, last)))
+        store(out, i, truncate(minimum(_logarithms(load(scores, i, _STEP), factor, origin) * density, last)))
     for i in range(whole, len(scores)):
-        store(cells, i, truncate(minimum(_logarithms(load(scores, i, 1), factor, origin) * density, last)))
+        store(out, i, truncate(minimum(_logarithms(load(scores, i, 1), factor, origin) * density, last)))
 
 
 @lean
@@ -86,20 +94,25 @@ def _index(gaps: Gaps) -> None:
         table, grid, count = gaps.table[subset], gaps.grid[subset], len(ascending)
         lowest, middle, highest = ascending[0], ascending[count // 2], ascending[-1]
         middle = middle if middle > lowest else highest
-        # The lowest anomaly goes just over 1, so that the rows under it have a cell to themselves; the middle one to 2.
+        # The middle anomaly goes to 2, and the lowest just over 1: the rows under it have a position to themselves.
         grid[0] = min(1 / (middle - lowest), 1e200) if middle > lowest else 1.0
-        grid[1], grid[3] = lowest * grid[0] - 1.05, _CELLS_PER_ANOMALY * count
-        grid[2] = (grid[3] - 1) / max(greatest(_logarithms(splat(highest, 1), grid[0], grid[1])), 1)
+        grid[1], grid[3] = lowest * grid[0] - 1.05, len(table) - 2 << _CELL_BITS
+        grid[2] = (grid[3] - _INSIDE) / max(greatest(_logarithms(splat(highest, 1), grid[0], grid[1])), 1)
 
-        filled = 0
+        # First note each cell's anomalies, and then add up those before it.
+        for cell in range(len(table)):
+            table[cell] = 0
         for start in range(0, count, _CHUNK):
             chunk = ascending[start : start + _CHUNK]
-            _find_cells(chunk, grid, gaps.cells)
-            for i in range(len(chunk)):
-                cell = int(np.int64(gaps.cells[i]))
-                if cell >= filled:
-                    table[filled:cell], table[cell], filled = 2 * (start + i), 2 * (start + i) + 1, cell + 1
-        table[filled:] = 2 * count
+            _find_positions(chunk, grid, gaps.positions)
+            for position in gaps.positions[: len(chunk)]:
+                cell = position >> _CELL_BITS
+                table[cell] = (table[cell] | _INSIDE) + 1 + (~position & _INSIDE)
+        before = 0
+        for cell, entry in enumerate(table):
+            inside = np.int64(entry) >> _CELL_BITS
+            table[cell] = _CROWDED * (inside > 1) | before << _CELL_BITS | entry & _INSIDE
+            before += inside
 
 
 @lean
@@ -108,39 +121,61 @@ def add_normals(gaps: Gaps, first_subset: int, scores: np.ndarray, first_row: in
 
     Each step is a loop of its own, so that no load has to wait for the address of an earlier store.
     """
-    cells, places = gaps.cells, gaps.places
+    positions, cells, places = gaps.positions, gaps.cells, gaps.places
     for at in range(len(scores)):
-        subset = first_subset + at
+        subset, ties = first_subset + at, 0
         ascending, table, tallies = gaps.ascending[subset], gaps.table[subset], gaps.tallies[subset]
         for start in range(first_row, scores.shape[1], _CHUNK):
             chunk = scores[at, start : start + _CHUNK]
-            _find_cells(chunk, gaps.grid[subset], cells)
+            _find_positions(chunk, gaps.grid[subset], positions)
+            for i in range(len(chunk)):
+                cells[i] = positions[i] >> _CELL_BITS
             for i in range(len(chunk)):
                 places[i] = table[cells[i]]
-            places[len(chunk) :] = 0
             for first in range(0, len(chunk), 64):
-                sharing = bits((load(places, first, 64) & 1) != 0)
-                while sharing:
-                    row = np.uint64(first + lowest_bit(sharing))
-                    low, high = np.int64(places[row]) >> 1, np.int64(table[cells[row] + ONE]) >> 1
-                    places[row] = _place(ascending, low, high, chunk[row])
-                    sharing &= sharing - ONE
+                doubts = _carry(positions, places, first) & ~np.uint64(0) >> np.uint64(max(first + 64 - len(chunk), 0))
+                while doubts:
+                    row, doubts = np.uint64(first + lowest_bit(doubts)), doubts & doubts - ONE
+                    low, high = _before(table[cells[row]]), _before(table[cells[row] + ONE])
+                    below, up_to = _place(ascending, low, high, chunk[row])
+                    places[row], ties = up_to, ties + up_to - below
             if len(tallies):
                 _tally(places[: len(chunk)], tallies)
             else:
-                gaps.sums[subset] += _total(places)
+                gaps.sums[subset] += 2 * _total(places[: len(chunk)])
+        gaps.sums[subset] -= ties
 
 
 @inline
-def _place(ascending: np.ndarray, start: int, stop: int, score: float) -> int:
-    """Place a score in the cell that holds the anomalies from `start` to `stop`."""
+def _carry(positions: np.ndarray, places: np.ndarray, first: int) -> np.uint64:
+    """Turn 64 of the table's entries into places, and return as bits which are in doubt."""
+    doubts = np.uint64(0)
+    for part in range(0, 64, LANES):
+        sums = load(places, first + part, LANES) + (load(positions, first + part, LANES) & _INSIDE)
+        store(places, first + part, sums >> _CELL_BITS)
+        doubts |= bits((sums >= _CROWDED) | (sums & _INSIDE == _INSIDE)) << np.uint64(part)
+    return doubts
+
+
+@inline
+def _before(entry: np.uint32) -> int:
+    return (np.int64(entry) & ~_CROWDED) >> _CELL_BITS
+
+
+@inline
+def _place(ascending: np.ndarray, start: int, stop: int, score: float) -> tuple[int, int]:
+    """Count the anomalies below a score, and those up to it. Its cell holds the anomalies from `start` to `stop`."""
+    if start == stop:
+        return start, start
     lowest, highest = ascending[np.uint64(start)], ascending[np.uint64(stop - 1)]
-    if lowest == highest:
-        return 2 * start + (stop - start) * (int(lowest < score) + int(lowest <= score))
+    if lowest == highest or stop - start == 2:
+        half = (stop - start) // 2
+        below = start + half * (lowest < score) + (stop - start - half) * (highest < score)
+        return below, start + half * (lowest <= score) + (stop - start - half) * (highest <= score)
     below = _count_below(ascending, start, stop, score)
     if below == stop or ascending[below] > score:
-        return 2 * below
-    return below + _count_below(ascending, below, stop, np.nextafter(score, np.inf))
+        return below, below
+    return below, _count_below(ascending, below, stop, np.nextafter(score, np.inf))
 
 
 @inline
@@ -154,10 +189,10 @@ def _count_below(ascending: np.ndarray, start: int, stop: int, score: float) -> 
 
 @inline
 def _total(places: np.ndarray) -> int:
-    total = 0
-    for i in range(_CHUNK):
-        total += places[i]
-    return total
+    total = np.uint32(0)
+    for i in range(len(places)):
+        total = np.uint32(total + places[i])
+    return np.int64(total)
 
 
 @inline
@@ -181,9 +216,9 @@ def _sum_precisions(anomalies: np.ndarray, tallies: np.ndarray, normals: int, un
     for subset, ascending in enumerate(anomalies):
         total = term = below = 0
         for i, score in enumerate(ascending):
-            below += tallies[subset, 2 * i]
+            below += tallies[subset, i]
             if i == 0 or score != ascending[i - 1]:
                 found = len(ascending) - i
                 term = precision(found, found + normals - below, unit)
-            total, below = total + term, below + tallies[subset, 2 * i + 1]
+            total += term
         counts[subset] = total
