@@ -24,6 +24,8 @@ _NANOSECONDS = {
 # The share of an H100's time in which its float64 units are busy.
 _FLOAT64_SHARES = {"sum": 0.1, "extreme": 0.1, "median": 0.05, "grouped": 0.3, "weighted": 0.4, "gaussian": 0.3,
                    "knn": 0.02, "iforest": 0}  # fmt: skip
+# What remains of knn, of walking trees and of growing them when consecutive masks share their work.
+_LEFT_AFTER_SHARING = {"cpu": (0.55, 0.55, 0.1), "cuda": (0.3, 0.6, 0.15)}
 _MOST_SORTED_ROWS = 1 << 15  # the CPU's sums of positions must fit 32 bits
 _STEPS_PER_NORMAL, _STEPS_PER_ANOMALY = 8, 500  # of counting into gaps
 _PRECISION_FACTOR = 1.3
@@ -89,7 +91,9 @@ def seconds(
     """Estimate the time of some procedures on `subsets` masks, on one CPU core or one card."""
     total = 0.0
     for procedure, *_ in share_work(procedures):
-        direct = subsets * _steps(backend, problem, procedure) * _NANOSECONDS[backend][procedure.family] * 1e-9
+        direct = (
+            subsets * _steps(backend, problem, procedure, consecutive) * _NANOSECONDS[backend][procedure.family] * 1e-9
+        )
         direct *= card.of(procedure.family) if backend == "cuda" else 1
         transform = backend == "cpu" and consecutive and _has_transform(problem, procedure)
         total += min(direct, _transform_seconds(problem, subsets)) if transform else direct
@@ -124,7 +128,7 @@ def _gap_steps(problem: Problem | Shape) -> float:
     return (problem.normals + 100) * _STEPS_PER_NORMAL + problem.anomalies * _STEPS_PER_ANOMALY
 
 
-def _steps(backend: str, problem: Problem | Shape, procedure: Procedure) -> float:
+def _steps(backend: str, problem: Problem | Shape, procedure: Procedure, consecutive: bool) -> float:
     rows, members, known = problem.rows, problem.width / 2, problem.reference_rows
     if backend == "cpu":
         counting = _sorting_steps(problem) if counts_by_sorting(problem) else _gap_steps(problem)
@@ -132,11 +136,17 @@ def _steps(backend: str, problem: Problem | Shape, procedure: Procedure) -> floa
     else:
         counting = _sorting_steps(problem) * (_EXACT_SORT_FACTOR if rows > _MOST_SORTED_ROWS else 1)
         distances = (known + 100) * (max(1, members / 4) if known > _MOST_CACHED_REFERENCE_ROWS else 1)
-    sample = min(problem.reference_rows, MOST_ROWS)
-    return counting + {
-        "weighted": 100 * members**2,
-        "gaussian": (rows + members) * members**2,
-        "knn": rows * distances,
-        "iforest": TREES * (rows * log2(sample) + 150 * sample**0.6),
-        "custom": 2e7 if procedure.name == "exemplar" else 2e4 + 10 * rows * members,
-    }.get(procedure.family, 0)
+    knn_share, walking_share, growing_share = _LEFT_AFTER_SHARING[backend] if consecutive else (1, 1, 1)
+    match procedure.family:
+        case "weighted":
+            return counting + 100 * members**2
+        case "gaussian":
+            return counting + (rows + members) * members**2
+        case "knn":
+            return counting + rows * distances * (knn_share if known <= _MOST_CACHED_REFERENCE_ROWS else 1)
+        case "iforest":
+            sample = min(known, MOST_ROWS)
+            return counting + TREES * (walking_share * rows * log2(sample) + growing_share * 150 * sample**0.6)
+        case "custom":
+            return counting + (2e7 if procedure.name == "exemplar" else 2e4 + 10 * rows * members)
+    return counting

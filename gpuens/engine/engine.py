@@ -20,7 +20,8 @@ from gpuens.procedures.registry import Procedure, resolve
 BACKENDS = ("auto", "cuda", "cpu")
 _MASKS_PER_CALL = {"cpu": 1 << 21, "cuda": 1 << 24}
 _COUNTS_PER_CALL = 1 << 25
-_SECONDS_PER_PROCEDURE = 3e-4  # of Python, in every call
+_FEW_MASKS = 1024
+_SECONDS_PER_PROCEDURE = 1e-4  # of Python, in every call
 _MOST_RETURNED_VALUES = 1 << 30
 
 _announced: set[str] = set()
@@ -91,7 +92,7 @@ class Engine:
     ) -> float:
         """Estimate the time that `subsets` masks take here; `consecutive` if they come as a range."""
         total = 0.0
-        for backend, share in self._route(procedures):
+        for backend, share in self._route(procedures, subsets):
             alone = cost.seconds(backend.name, problem, share, subsets, consecutive, self.slowdown)
             total += alone / (self._cpu.jobs if backend is self._cpu else 1) + len(share) * _SECONDS_PER_PROCEDURE
         return total
@@ -135,19 +136,21 @@ class Engine:
                     results.auc[procedure.name][places(part)] = counts[row] / problem.scale
         return results
 
-    def _route(self, procedures: Sequence[Procedure]) -> list[tuple[Backend, list[Procedure]]]:
+    def _route(self, procedures: Sequence[Procedure], masks: int) -> list[tuple[Backend, list[Procedure]]]:
+        """A card takes all built-in procedures in one call. The CPU takes a family, unless the masks are few."""
         self.check(procedures)
-        distinct = list(dict.fromkeys(procedures))
-        on_card = [procedure for procedure in distinct if self.name == "cuda" and not procedure.is_custom]
-        on_host = by_family([procedure for procedure in distinct if self.name != "cuda" or procedure.is_custom])
-        routes: list[tuple[Backend, list[Procedure]]] = [(self._cpu, family) for family in on_host]
-        return [(self._main, on_card), *routes] if on_card else routes
+        distinct = list({procedure.name: procedure for procedure in procedures}.values())
+        merges = self.name == "cuda" or masks <= _FEW_MASKS
+        together = [procedure for procedure in distinct if merges and not procedure.is_custom]
+        apart = by_family([procedure for procedure in distinct if not merges or procedure.is_custom])
+        routes: list[tuple[Backend, list[Procedure]]] = [(self._cpu, family) for family in apart]
+        return [(self._main, together), *routes] if together else routes
 
     def _calls(
         self, procedures: Sequence[Procedure], masks: int, keep: bool
     ) -> Iterator[tuple[Backend, list[Procedure], slice]]:
         """Cut the work into calls whose results take bounded host memory."""
-        for backend, share in self._route(procedures):
+        for backend, share in self._route(procedures, masks):
             step = min(_MASKS_PER_CALL[backend.name], _COUNTS_PER_CALL // len(share) if keep else masks)
             for start in range(0, masks, max(step, 1)):
                 yield backend, share, slice(start, start + step)

@@ -19,6 +19,7 @@ MOST_VALUES = 1 << 23  # masks, or kept AUCs, that a unit holds in memory
 _PIECES_PER_SHARD = 16
 _CUSTOM_PACE = 1000  # nothing is known about a user's function, so its first units are short
 _TELLING_SECONDS = 0.5  # in a shorter unit, fixed costs hide the pace
+_QUICK_SECONDS = 0.03
 _GROWTH = 8
 _UNITS_LEFT_PER_SLOT = 4
 _SHORTEST_SHARED_UNIT = 0.3
@@ -81,17 +82,23 @@ def shard_spans(datasets: Sequence[Dataset], costs: Mapping[str, float], shard: 
 def make_tasks(
     dataset: Dataset, shape: Shape, procedures: Sequence[Procedure], on_card: bool, estimate: Estimate
 ) -> Iterator[Task]:
-    """Group what is left to do. A card takes all built-in procedures at once; the CPU, a family at a time."""
+    """Group what is left to do. The built-in procedures stay together on a card, or if they are quick."""
     alike: dict[Spans, list[Procedure]] = {}  # by what is done
     for procedure in procedures:
         alike.setdefault(dataset.done.get(procedure.name, ()), []).append(procedure)
+
+    def task(group: list[Procedure], left: Spans) -> Task:
+        seconds = sum(estimate(shape, group, stop - start, dataset.subsets.kind == "all") for start, stop in left)
+        return Task(dataset.name, shape, dataset.subsets, tuple(group), left, seconds)
+
     for done, waiting in alike.items():
         if not (left := spans.without(dataset.assigned, done)):
             continue
-        together = [procedure for procedure in waiting if on_card and not procedure.is_custom]
-        for group in filter(None, [together, *by_family([p for p in waiting if p.is_custom or not on_card])]):
-            seconds = sum(estimate(shape, group, stop - start, dataset.subsets.kind == "all") for start, stop in left)
-            yield Task(dataset.name, shape, dataset.subsets, tuple(group), left, seconds)
+        built_in = [procedure for procedure in waiting if not procedure.is_custom]
+        if built_in and ((whole := task(built_in, left)).seconds < _QUICK_SECONDS or on_card):
+            yield whole
+            waiting = [procedure for procedure in waiting if procedure.is_custom]
+        yield from (task(family, left) for family in by_family(waiting))
 
 
 class Cutter:

@@ -35,5 +35,6 @@ def calls(monkeypatch):
 
 @pytest.fixture
 def short_units(monkeypatch):
-    """Units of at most 16 subsets, whatever the machine's speed."""
+    """Units of one family and at most 16 subsets, whatever the machine's speed."""
+    monkeypatch.setattr(units, "_QUICK_SECONDS", 0)
     monkeypatch.setattr(units.Cutter, "_length", lambda cutter, task, left: 16)

@@ -77,15 +77,17 @@ def test_a_fixed_cost_is_cut_by_procedure_and_paid_once():
     assert sum(unit.work for unit in units) == pytest.approx(30.1)
 
 
-def test_a_card_takes_all_built_in_procedures_at_once():
+def test_a_card_takes_all_built_in_procedures_at_once_and_the_cpu_if_they_are_quick():
     scores, procedures = matrix(5), resolve(["*", "exemplar"])
     dataset = sweep(scores)["scores"].blank()
 
-    def groups(on_card):
-        tasks = make_tasks(dataset, Problem(scores), procedures, on_card, lambda *work: cost.seconds("cpu", *work))
+    def groups(on_card, pace=1000):
+        tasks = make_tasks(
+            dataset, Problem(scores), procedures, on_card, lambda *work: pace * cost.seconds("cpu", *work)
+        )
         return sorted(len(task.procedures) for task in tasks)
 
-    assert groups(on_card=True) == [1, 50]
+    assert groups(on_card=True) == groups(on_card=False, pace=1) == [1, 50]
     assert groups(on_card=False) == [1, 1, 1, 3, 5, 5, 10, 25]
 
 

@@ -38,13 +38,14 @@ class CpuBackend:
         tally = sizes and Tally(problem, array, sizes, len(procedures))
         row_of = {procedure.name: row for row, procedure in enumerate(procedures)}
         workshop = routes.Workshop(problem, self.jobs)
-        # The procedures of one call are of one family, or few, so the first stands for all.
-        seconds = cost.seconds("cpu", problem, shares[0], len(masks), isinstance(masks, range))
+        dearest = max(shares, key=lambda share: share[0].family in ("knn", "iforest"))
+        seconds = cost.seconds("cpu", problem, dearest, len(masks), isinstance(masks, range))
         if seconds < _INLINE_SECONDS and problem.rows < _INLINE_ROWS:
             counts = np.empty((len(procedures), len(masks)), np.int64)
             for share in shares:
-                _counter(workshop, share, masks)(slice(None), own := np.empty((len(share), len(masks)), np.int64))
-                counts[[row_of[procedure.name] for procedure in share]] = own
+                workshop.counter(share)(array, own := np.empty((len(share), len(masks)), np.int64))
+                for procedure, row in zip(share, own, strict=True):
+                    counts[row_of[procedure.name]] = row
             return Outcome(counts if keep else None, tally.add(0, counts) if tally else None)
 
         kept = np.empty((len(procedures), len(masks)), np.int64) if keep else None

@@ -25,11 +25,12 @@ from gpuens.vectors import LANES
 _BLOCK_SCORES = 1 << 15  # per core: more cores need longer calls to stay off each other's GIL
 _MOST_BLOCK_SCORES = 1 << 21
 _KNN_TOGETHER = 256
-_TILE_ROWS = 8192
+_TILE_ROWS = 4096
 _TILE_ROWS_PER_ANOMALY = 16
 _TILED_SCORES = 1 << 17
-_FEWEST_TILES = 2
+_FEWEST_TILES = 4
 _TILED_TOGETHER = 512
+_CACHED_GAP_BYTES = 1 << 20
 _MOST_GAP_BYTES = 64 << 20
 
 
@@ -97,8 +98,9 @@ class Workshop:
 
     def _count_in_tiles(self, share: Sequence[Procedure], masks: np.ndarray, out: np.ndarray) -> None:
         problem, block = self.problem, self.together(share)
-        # A subset's table of gaps must be worth fetching for a tile.
-        tile = min(max(_TILE_ROWS, _TILE_ROWS_PER_ANOMALY * problem.anomalies), 4 * _TILE_ROWS)
+        # Tables of gaps that do not all stay in the cache must be worth fetching for a tile.
+        fetched = len(masks) * problem.anomalies * gaps.BYTES_PER_ANOMALY > _CACHED_GAP_BYTES
+        tile = min(max(_TILE_ROWS, _TILE_ROWS_PER_ANOMALY * problem.anomalies * fetched), 8 * _TILE_ROWS)
         step, space = _TILED_SCORES // tile, aligned((_TILED_SCORES,), np.float64)
         score_anomalies = self._scorer(share, 0, problem.anomalies)
         for first in range(0, len(masks), block):

@@ -55,13 +55,20 @@ class SubsetSums:
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> SubsetSums:
     (procedure,) = procedures
-    terms = normalised(rows, procedure)
-    if procedure.floor > -np.inf:
-        terms = np.maximum(terms, procedure.floor)
-    if procedure.power > 1:
-        square = terms * terms
-        terms = square if procedure.power == 2 else square * (np.abs(terms) if procedure.power == 3 else square)
+    terms = np.ascontiguousarray(normalised(rows, procedure))
+    if procedure.floor > -np.inf or procedure.power > 1:
+        _make_terms(terms.reshape(-1), procedure.floor, procedure.power)
     return SubsetSums(terms, rows.group_bits)
+
+
+@lean
+def _make_terms(values: np.ndarray, floor: float, power: int) -> None:
+    for i in range(len(values)):
+        x = values[i]
+        square = x * x
+        values[i] = (
+            max(x, floor) if power == 1 else square if power == 2 else square * (abs(x) if power == 3 else square)
+        )
 
 
 @lean
