@@ -35,6 +35,13 @@ def keep_on_disk(compiled: Any) -> Any:
     return compiled
 
 
+def is_missing_on_disk(compiled: Any) -> bool:
+    """Whether a function's machine code would be kept on disk, but none is there yet."""
+    function, cache = compiled.py_func, compiled._cache
+    pattern = f"{function.__module__}.{function.__name__}.*.nbc"
+    return isinstance(cache, _Cache) and not any(Path(cache.cache_path).glob(pattern))
+
+
 class _Cache(caching.FunctionCache):
     def __init__(self, compiled: Any) -> None:
         super().__init__(compiled.py_func)

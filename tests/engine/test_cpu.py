@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -268,3 +269,21 @@ def test_greedy_never_follows_the_rounding_of_a_mirrored_pair(seed):
     masks = np.arange(1, 32)
     expected = [average_precision_score(matrix.labels, oracle.combined_scores(matrix, "greedy", m)) for m in masks]
     np.testing.assert_allclose(evaluate(matrix, "greedy", masks, metric="ap")[0], expected, atol=1e-9)
+
+
+def test_loops_compiled_in_other_processes_serve_this_one(tmp_path):
+    program = """
+import numpy as np
+from gpuens.engine.cpu import gaps, irt, warming
+from gpuens.engine.cpu.scorers import make_scorer
+from gpuens.engine.problem import Problem
+from gpuens.procedures.registry import resolve
+from tests.matrices import make_matrix
+gaps.count_by_gaps = lambda problem, scores: np.zeros(len(scores), np.int64)  # only slow to compile
+with warming.compiling(resolve("irt"), 2):
+    pass
+make_scorer(Problem(make_matrix()), resolve("irt"))(np.array([3], np.uint64), np.empty((1, 1, 37)))
+assert irt.irt_weights.stats.cache_hits and not irt.irt_weights.stats.cache_misses
+"""
+    settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", program], env=settings, cwd=Path(__file__).parents[2], check=True)

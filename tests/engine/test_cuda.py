@@ -1,5 +1,7 @@
 """The CUDA backend gives exactly the CPU's counts, on every size path. test_cpu.py ties the CPU to scikit-learn."""
 
+import threading
+
 import numpy as np
 import pytest
 
@@ -253,6 +255,15 @@ def test_a_sweep_on_two_threads(cuda, monkeypatch):
     )
     for ours, theirs in zip(found.datasets, expected.datasets, strict=True):
         np.testing.assert_array_equal(ours.auc("mean:zscore"), theirs.auc("mean:zscore"))
+
+
+@pytest.mark.parametrize("masks", [range(1, 64), np.array([5, 9], np.uint64)], ids=["consecutive", "scattered"])
+def test_the_first_work_compiles_all_its_kernels_ahead(host, monkeypatch, masks):
+    compiled = []
+    monkeypatch.setattr("gpuens.engine.cuda.backend._warm", threading.Event())
+    monkeypatch.setattr(host, "compile", compiled.append)
+    Engine("cuda").summarise(Problem(make_matrix()), resolve("mean:zscore,knn:1,irt"), masks, (1, 6))
+    assert {(k.file, k.macros) for k in compiled} == {(k.file, k.macros) for k in host.launched}
 
 
 def test_little_memory_means_smaller_batches(host, monkeypatch):

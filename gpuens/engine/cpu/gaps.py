@@ -110,7 +110,7 @@ def _index(gaps: Gaps) -> None:
                 table[cell] = (table[cell] | _INSIDE) + 1 + (~position & _INSIDE)
         before = 0
         for cell, entry in enumerate(table):
-            inside = np.int64(entry) >> _CELL_BITS
+            inside = int(np.int64(entry)) >> _CELL_BITS
             table[cell] = _CROWDED * (inside > 1) | before << _CELL_BITS | entry & _INSIDE
             before += inside
 
@@ -159,7 +159,7 @@ def _carry(positions: np.ndarray, places: np.ndarray, first: int) -> np.uint64:
 
 @inline
 def _before(entry: np.uint32) -> int:
-    return (np.int64(entry) & ~_CROWDED) >> _CELL_BITS
+    return (int(np.int64(entry)) & ~_CROWDED) >> _CELL_BITS
 
 
 @inline
@@ -192,7 +192,7 @@ def _total(places: np.ndarray) -> int:
     total = np.uint32(0)
     for i in range(len(places)):
         total = np.uint32(total + places[i])
-    return np.int64(total)
+    return int(np.int64(total))
 
 
 @inline

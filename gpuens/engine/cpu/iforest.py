@@ -247,7 +247,7 @@ def _split(
             split.right_bottom = np.uint8(2 * number + 1 << below)
             for side, (part, part_size) in enumerate(((left, left_size), (rows ^ left, size - left_size))):
                 _put(following[waiting], part, takers, made + side, 2 * number + side, depth + 1, part_size, 0)
-                waiting += (part_size > 1) & (depth + 1 < forest.depth)
+                waiting += int((part_size > 1) & (depth + 1 < forest.depth))
             store(node.subsets, 0, takers)
             user = _list_users(node.subsets, trees.users, user)
             split.users_end, at = user, at + 1

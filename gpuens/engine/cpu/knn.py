@@ -52,7 +52,7 @@ def _keys(rough: np.ndarray, first: int, subsets: int, anomalies: int) -> np.nda
     keys = np.empty((len(rough), subsets, rough.shape[2]), np.int32)
     for rank in range(len(rough)):
         for subset in range(subsets):
-            patterns, own = np.ascontiguousarray(rough[rank, first + subset]).view(np.int32), keys[rank, subset]
+            patterns, own = rough[rank, first + subset].view(np.int32), keys[rank, subset]
             for row in range(len(own)):
                 own[row] = min(patterns[row], _SATURATED_KEY) & -2 | (row < anomalies)
     return keys

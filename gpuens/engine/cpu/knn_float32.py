@@ -102,7 +102,7 @@ def approximate(values: np.ndarray, reference: Reference, ranks: np.ndarray, mas
     lists = _Lists(*(aligned((count, LANES), np.int32) for count in places))
     out = np.empty((len(ranks), len(padded), len(values)), np.float32)
     _score(values, reference, group_corners, ranks, _Packets(*_packets(padded, values.shape[1])), row, lists, out)
-    return out[:, lead : lead + len(masks)]
+    return np.ascontiguousarray(out[:, lead : lead + len(masks)])
 
 
 @jit

@@ -8,6 +8,7 @@ their order stays, and every reference row then lies between the same two bounds
 rows come before a rank, or after it, whatever the mask. Only the others are summed for each lane, and sorted.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,14 +76,26 @@ def in_packets(values: np.ndarray, zscores: np.ndarray, ranks: np.ndarray, masks
     (width, known), free = reference.shape, _free_bits(masks)
     keys = aligned((1 << known.bit_length(), LANES), np.int32)
     keys[:] = PADDING
-    floats = (aligned(shape, np.float32) for shape in ((known, LANES), (3, known), (known,), (known,), (3, known)))
+    floats = partial(aligned, dtype=np.float32)
     row = _Row(
-        aligned((width, known), np.float32), np.empty(free, np.float32), np.empty(LANES, np.int32), *floats, keys
+        terms=floats((width, known)),
+        typical=floats((free,)),
+        lanes=np.empty(LANES, np.int32),
+        light_sums=floats((known, LANES)),
+        bounds=floats((3, known)),
+        fixed=floats((known,)),
+        upper=floats((known,)),
+        sums=floats((3, known)),
+        keys=keys,
     )
     out, first = np.empty((len(ranks), 1 << free, len(values)), np.float32), masks[0] >> free << free
     near, far = int(ranks[ranks <= _LAST_NEAR_RANK].max(initial=0)), int(ranks[ranks > _LAST_NEAR_RANK].max(initial=0))
     _score(values, reference, ranks, near, far, first, row, out)
-    return out if np.array_equal(masks - first, np.arange(1 << free)) else out[:, masks - first]
+    return (
+        out
+        if np.array_equal(masks - first, np.arange(1 << free))
+        else out.take((masks - first).astype(np.intp), axis=1)
+    )
 
 
 @lean

@@ -63,11 +63,9 @@ class Workshop:
 
     def counter(self, share: Sequence[Procedure]) -> Callable[[np.ndarray, np.ndarray], None]:
         """Return a thread-safe function that takes masks, and fills their (procedures, masks) counts."""
-        problem = self.problem
         if self._is_tiled(share):
             return partial(self._count_in_tiles, share)
-        score = knn.scorer(problem, share, problem) if share[0].family == "knn" else make_scorer(problem, share)
-        return partial(self._count_in_blocks, share, score)
+        return partial(self._count_in_blocks, share, counted_scorer(self.problem, share))
 
     def _is_tiled(self, share: Sequence[Procedure]) -> bool:
         many_rows = not self._by_sorting and self.problem.normals >= _FEWEST_TILES * _TILE_ROWS
@@ -123,6 +121,11 @@ class Workshop:
         return make_scorer(
             _Tile(problem.statistics, columns, problem.neighbour_ranks, problem.group_bits, order), share
         )
+
+
+def counted_scorer(problem: Problem, share: Sequence[Procedure]) -> Score:
+    """Return a scorer whose scores need only give the right counts."""
+    return knn.scorer(problem, share, problem) if share[0].family == "knn" else make_scorer(problem, share)
 
 
 def bytes_per_thread(problem: Problem, procedures: Sequence[Procedure]) -> int:

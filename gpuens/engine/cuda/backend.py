@@ -1,13 +1,18 @@
 """The CUDA backend: batches the masks, calls each family's launcher, and checks sweeps against the CPU."""
 
+import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from gpuens.engine.backend import Backend, Outcome, share_work
+from gpuens.engine.backend import Outcome, share_work
+from gpuens.engine.cpu import warming
+from gpuens.engine.cpu.backend import CpuBackend
 from gpuens.engine.cuda import card, closed_form, gaussian, iforest, knn, weighted
 from gpuens.engine.cuda.device import Array, DeviceMemoryError
+from gpuens.engine.cuda.rehearsal import Rehearsal
 from gpuens.engine.cuda.resident import Job, Resident
 from gpuens.engine.cuda.source import Kernel
 from gpuens.engine.cuda.totals import Tally
@@ -29,12 +34,15 @@ _LAUNCHERS = {
 _SPOT_CHECKS = 3
 _SHARE_OF_TIME_CHECKING = 0.05
 _LEAST_WORKING_BYTES = 1 << 16
+_REHEARSED_MASKS = 128
+
+_warming_up, _warm = threading.Lock(), threading.Event()
 
 
 class CudaBackend:
     name = "cuda"
 
-    def __init__(self, cpu: Backend, gigabytes: float | None = None) -> None:
+    def __init__(self, cpu: CpuBackend, gigabytes: float | None = None) -> None:
         self._cpu, self.device = cpu, card.open_card(gigabytes)
         self.description = self.device.description
         self._resident: Resident | None = None
@@ -44,6 +52,10 @@ class CudaBackend:
     def run(
         self, problem: Problem, procedures: Sequence[Procedure], masks: Masks, sizes: tuple[int, int] | None, keep: bool
     ) -> Outcome:
+        with _warming_up:
+            if not _warm.is_set():
+                self._warm_up(problem, procedures, masks[:_REHEARSED_MASKS], sizes)
+                _warm.set()
         if not self._resident or self._resident.problem is not problem:
             self._resident, self._memory = Resident(self.device, problem), self.device.memory
             self._next_checks.clear()
@@ -58,6 +70,20 @@ class CudaBackend:
             "subset at a time. Free the card, raise --device-memory, or use --backend cpu."
         )
 
+    def _warm_up(
+        self, problem: Problem, procedures: Sequence[Procedure], masks: Masks, sizes: tuple[int, int] | None
+    ) -> None:
+        """Compile a process's first work on all cores: its kernels, and the loops of a sweep's spot check."""
+        with (
+            warming.compiling(procedures if sizes else (), self._cpu.jobs),
+            ThreadPoolExecutor(self._cpu.jobs) as threads,
+        ):
+            resident = Resident(rehearsal := Rehearsal(self.device), problem)
+            on_card, counts = _counted(resident, procedures, masks, self.device.memory)
+            if sizes:
+                Tally(resident, len(procedures), sizes).add(counts, on_card)
+            list(threads.map(self.device.compile, rehearsal.kernels.values()))
+
     def _run(
         self,
         resident: Resident,
@@ -69,29 +95,17 @@ class CudaBackend:
         device = self.device
         kept = np.empty((len(procedures), len(masks)), np.int64) if keep else None
         tally = sizes and Tally(resident, len(procedures), sizes)
-        row_of = {procedure.name: row for row, procedure in enumerate(procedures)}
         step = max(1, self._memory // 4 // (8 * (len(procedures) + 1)))
         for start in range(0, len(masks), step):
             batch = masks[start : start + step]
-            on_card, counts = self._send(batch), device.empty((len(procedures), len(batch)), np.int64)
-            first = batch.start if isinstance(batch, range) else None
-            for share in share_work(procedures):
-                rows = [counts[row_of[procedure.name]] for procedure in share]
-                _LAUNCHERS[share[0].family](Job(resident, share, on_card, first, rows, self._memory * 2 // 5))
+            on_card, counts = _counted(resident, procedures, batch, self._memory)
             if tally:
                 tally.add(counts, self._as_given(resident, on_card))
                 self._spot_check(resident.problem, procedures, batch, counts)
             if kept is not None:
                 kept[:, start : start + step] = device.download(counts)
-            del on_card, counts, rows
+            del on_card, counts
         return Outcome(kept, tally.download() if tally else None)
-
-    def _send(self, masks: Masks) -> Array:
-        if not isinstance(masks, range):
-            return self.device.upload(masks)
-        made = self.device.empty(len(masks), np.uint64)
-        self.device.for_each(Kernel("prepare.cu", "count_up"), len(masks), masks.start, len(masks), made)
-        return made
 
     def _as_given(self, resident: Resident, masks: Array) -> Array:
         """Return the masks with the matrix's order of columns, in which totals are kept."""
@@ -128,3 +142,19 @@ class CudaBackend:
                 f"{expected[row, column] / problem.scale:.17g}. This result was not stored. Run `gpuens info` to "
                 "test the card, or use --backend cpu."
             )
+
+
+def _counted(resident: Resident, procedures: Sequence[Procedure], masks: Masks, memory: int) -> tuple[Array, Array]:
+    """Queue the work on some masks. Return them and their (procedures, masks) counts, both on the card."""
+    device, first = resident.device, masks.start if isinstance(masks, range) else None
+    if isinstance(masks, range):
+        on_card = device.empty(len(masks), np.uint64)
+        device.for_each(Kernel("prepare.cu", "count_up"), len(masks), first, len(masks), on_card)
+    else:
+        on_card = device.upload(masks)
+    counts = device.empty((len(procedures), len(masks)), np.int64)
+    row_of = {procedure.name: row for row, procedure in enumerate(procedures)}
+    for share in share_work(procedures):
+        rows = [counts[row_of[procedure.name]] for procedure in share]
+        _LAUNCHERS[share[0].family](Job(resident, share, on_card, first, rows, memory * 2 // 5))
+    return on_card, counts

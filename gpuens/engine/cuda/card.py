@@ -173,7 +173,8 @@ class Card(Device):
 
     def compile(self, kernel: source.Kernel) -> Any:
         """Return a kernel's function. CuPy keeps compiled code on disk."""
-        return _function(self._cupy, self._card.id, kernel)
+        with self._in_use():
+            return _function(self._cupy, self._card.id, kernel)
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         with self._in_use(), self._cupy.cuda.using_allocator(self._pool.malloc):
@@ -195,7 +196,7 @@ class Card(Device):
         self, kernel: source.Kernel, grid: tuple[int, int], threads: int, shared: int, arguments: tuple
     ) -> None:
         with self._in_use():
-            function = self.compile(kernel)
+            function = _function(self._cupy, self._card.id, kernel)
             if shared > SHARED_BYTES:
                 function.max_dynamic_shared_size_bytes = self.most_shared
             function(grid, (threads,), arguments, shared_mem=shared)

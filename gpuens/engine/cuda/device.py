@@ -50,6 +50,9 @@ class Device(ABC):
     @abstractmethod
     def _launch(self, kernel: Kernel, grid: tuple[int, int], threads: int, shared: int, arguments: tuple) -> None: ...
 
+    def compile(self, kernel: Kernel) -> Any:  # noqa: B027
+        """Make a kernel ready ahead of its first launch. Several threads may call this at once."""
+
     def launch(self, kernel: Kernel, grid: int | tuple[int, int], threads: int, shared: int, *arguments: Any) -> None:
         """Launch with `shared` bytes of dynamic shared memory. Numbers take the kernel's types; None is null."""
         x, y = (grid, 1) if isinstance(grid, int) else grid

@@ -1,5 +1,6 @@
 """Launches kernels/iforest.cu."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -58,8 +59,8 @@ def run(job: Job, free: int = _MOST_FREE_BITS) -> None:
         count_stored(job, scores, part)
         del scores
     if together > roomy:
-        for number in np.flatnonzero(device.download(overflowed)):
-            run(job.only(parts[number]), max(free - 2, 0))
+        for part in compress(parts, device.download(overflowed)):
+            run(job.only(part), max(free - 2, 0))
 
 
 def _open_words(forest: Forest) -> int:
