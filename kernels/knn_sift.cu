@@ -32,7 +32,7 @@ struct Probe {
     }
 };
 
-KERNEL __launch_bounds__(256) void knn_sift(const float* rough, int rows, int anomalies, int precisions, u64 first_mask, int lead, int subsets, int words, double* scores, u32* marks, int* queued, int* queue) {
+KERNEL __launch_bounds__(1024) void knn_sift(const float* rough, int rows, int anomalies, int precisions, u64 first_mask, int lead, int subsets, int words, double* scores, u32* marks, int* queued, int* queue) {
     const Octet* own = reinterpret_cast<const Octet*>(rough) + (i64(blockIdx.x) * RANKS + blockIdx.y) * rows;
     const int first = blockIdx.x * OCTET - lead, lane = lane_index();
     const int widest = tolerance((first_mask + first) | (OCTET - 1)), cell_bits = highest_bit(u32(2 * widest)) + 1;
@@ -45,10 +45,12 @@ KERNEL __launch_bounds__(256) void knn_sift(const float* rough, int rows, int an
     };
     const auto compare = [&](int i, int row) {
         const int key = key_of(own[row].of[i]), reach = tolerance(first_mask + first + i);
+        bool is_close = false;
         for (int other = lane; other < anomalies; other += 32) {
             const float score = own[other].of[i];
-            if (score > 0 && abs(key_of(score) - key) <= reach && other != row) mark(i, other), mark(i, row);
+            if (score > 0 && abs(key_of(score) - key) <= reach && other != row) mark(i, other), is_close = true;
         }
+        if (__ballot_sync(ALL_LANES, is_close) && lane == 0) mark(i, row);
     };
     // Copy some rows' scores, and compare those that `seems_known(filter, key)`.
     const auto sift = [&](int start, int end, auto seems_known) {

@@ -1,8 +1,9 @@
 """Where units are evaluated. Here: on this machine's engine. `cluster` has the other runner."""
 
+import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
@@ -75,6 +76,8 @@ class LocalRunner:
     def run(
         self, units: Iterator[Unit], load: Callable[[str], ScoreMatrix], settings: Settings
     ) -> Generator[Event, None, None]:
+        loading = threading.Lock()
+
         @lru_cache(1)  # the current one, with its statistics
         def problem_of(dataset: str) -> Problem:
             return Problem(load(dataset), settings.metric, settings.seed)
@@ -82,7 +85,8 @@ class LocalRunner:
         def evaluate(engine: Engine, unit: Unit) -> Event:
             task, part = unit.task, slice(unit.start, unit.stop)
             try:
-                problem = problem_of(task.dataset)
+                with loading:
+                    problem = problem_of(task.dataset)
                 return unit, evaluate_unit(engine, problem, task.procedures, task.subsets, part, settings.keep_auc)
             except InputError as error:
                 return unit, error
@@ -98,14 +102,13 @@ def _in_threads(
 ) -> Iterator[Event]:
     """Keep each engine busy on a thread of its own."""
     running: dict[Future[Event], Engine] = {}
-    finished: set[Future[Event]] = set()
     with ThreadPoolExecutor(len(idle)) as threads:
         while True:
             while idle and (unit := next(units, None)):
                 engine = idle.pop()
                 running[threads.submit(evaluate, engine, unit)] = engine
-            yield from (future.result() for future in finished)
             if not running:
                 return
-            finished = wait(running, return_when=FIRST_COMPLETED).done
-            idle += [running.pop(future) for future in finished]
+            finished = next(as_completed(running))
+            idle.append(running.pop(finished))
+            yield finished.result()

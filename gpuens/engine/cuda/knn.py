@@ -28,8 +28,8 @@ _PACKET, _OCTET, _QUAD, _BINS = 32, 8, 4, 48  # as in the kernels
 _PACKET_WARPS = range(4, 17)
 _PACKETS_PER_WARP = 16
 _MOST_PACKET_SHARED = 195 << 10  # an H100 then has 60 KB of cache left for the terms
-_MOST_SIFTED_ANOMALIES = 8192  # with more, too many rows are in doubt
-_MOST_FILTER_WORDS = 1536
+_MOST_SIFTED_ROWS = 1 << 15  # a row in doubt is compared with all anomalies
+_FILTER_BYTES_PER_ANOMALY = 8  # with fewer, too many rows seem to be in doubt
 
 _Launch = Callable[[slice, Array], None]  # from some of a job's masks to their scores
 
@@ -141,14 +141,10 @@ def _packet_shape(job: Job, slots: int) -> tuple[int, int]:
 
 
 def _packets_pay(job: Job, slots: int) -> bool:
-    problem = job.problem
-    roomy = _packet_shape(job, slots)[0] in _PACKET_WARPS and 100 * _PACKET * problem.rows <= job.memory
-    return (
-        job.first_mask is not None
-        and len(job.masks) >= _PACKET
-        and roomy
-        and problem.anomalies <= _MOST_SIFTED_ANOMALIES
-    )
+    rows, anomalies = job.problem.rows, job.problem.anomalies
+    has_packets = job.first_mask is not None and len(job.masks) >= _PACKET and 100 * _PACKET * rows <= job.memory
+    filters_fit = 0.75 * _OCTET * _FILTER_BYTES_PER_ANOMALY * anomalies <= job.device.most_shared
+    return has_packets and _packet_shape(job, slots)[0] in _PACKET_WARPS and filters_fit and rows <= _MOST_SIFTED_ROWS
 
 
 def _in_packets(job: Job, slots: int) -> _Launch:
@@ -165,7 +161,8 @@ def _in_packets(job: Job, slots: int) -> _Launch:
     values, reference = job.resident.normalised(job.procedures[0]), job.resident.array("arranged reference", arranged)
     blocks, run = device.processors * min(device.most_shared // shared, 3), warps * _PACKETS_PER_WARP
     scratch = device.empty((blocks, problem.width, 32 * slots), np.float32)
-    words, threads = min(2 * problem.anomalies, _MOST_FILTER_WORDS), min(-(-rows // 64) * 32, 256)
+    words = min(_FILTER_BYTES_PER_ANOMALY * problem.anomalies, device.most_shared // _OCTET) // 4
+    threads = min(-(-rows // 128) * 32, 1024)
 
     def launch(part: slice, scores: Array) -> None:
         assert job.first_mask is not None
