@@ -20,12 +20,12 @@ from gpuens.engine.cuda import source
 from gpuens.tabulate import render
 from tests.engine.test_nvrtc import compile_file
 
-QUICK = {"KEYS": 24, "TEAM": 8, "MANY_GROUPS": 0}  # the shape for 176 anomalies
+QUICK = {"KEYS": 24, "TEAM": 8, "MANY_GROUPS": 0, "PRECISIONS": 0, "MANY_TIES": 0}  # the shape for 176 anomalies
 CASES = [
     ("knn.cu", {"SLOTS": 10}, ["knn_in_registers", "knn_streaming"]),
     ("knn_float.cu", {"SLOTS": 10}, ["find_in_registers", "find_streaming", "knn_measure"]),
-    ("sum.cu", QUICK, ["count_sum"]),
-    ("sum.cu", QUICK | {"PRECISIONS": 1}, ["count_sum"]),
+    ("knn_packets.cu", {"SLOTS": 10, "SELECTS": 1, "SKIPPED": 0}, ["knn_packets"]),
+    *(("sum.cu", QUICK | route, ["count_sum"]) for route in ({}, {"PRECISIONS": 1}, {"MANY_TIES": 1})),
 ]
 FLOAT64 = re.compile(r"D(ADD|MUL|FMA|SETP|MNMX)|.*\.F64|MUFU\..*64")
 
