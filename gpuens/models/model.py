@@ -17,7 +17,7 @@ from gpuens.model_file import ModelFile, damage_in
 from gpuens.notices import log, option
 from gpuens.predictor import Predictor, Source, Verdict
 from gpuens.storable import pack, storable, unpack
-from gpuens.supervised.classifiers import CLASSIFIERS, Classifiers
+from gpuens.supervised.classifiers import Classifiers
 from gpuens.version import __version__
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class Model(Predictor):
         if not self.classifiers:
             return scores, names
         inputs = scores[:, list(map(names.index, self.classifiers.inputs.detectors))]
-        return np.hstack([scores, self.classifiers.probabilities(rows, inputs)]), (*names, *CLASSIFIERS)
+        return np.hstack([scores, self.classifiers.probabilities(rows, inputs)]), (*names, *self.classifiers.names)
 
     def recipe(self) -> dict[str, Any]:
         """Return how the members' scores are combined, ready for JSON."""

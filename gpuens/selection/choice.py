@@ -211,7 +211,7 @@ class Choice:
 
 def _trusted(detectors: Sequence[str]) -> list[str]:
     """Return those of the pool that do well without labels, the best first; all of them if it has none of those."""
-    trusted = [name for kind in ("knn", "gmm", "kde") for name in detectors if kind_of(name) == kind]
+    trusted = [name for kind in ("gp", "knn", "gmm", "kde") for name in detectors if kind_of(name) == kind]
     return trusted or list(detectors)
 
 

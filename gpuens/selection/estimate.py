@@ -35,7 +35,7 @@ def with_classifiers(material: Material, learners: Learners, tested: int | None 
         matrix.labels,
         scores[matrix.labels == 0],
         [*matrix.names, *CLASSIFIERS],
-        None if seconds is None else np.r_[seconds, learners.seconds, 0],
+        None if seconds is None else np.r_[seconds, [learners.seconds / len(CLASSIFIERS)] * len(CLASSIFIERS)],
         name=matrix.name,
         left_out=matrix.left_out,
         notes=matrix.notes,

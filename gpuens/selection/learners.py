@@ -4,7 +4,6 @@ The choice that is tested on one fold must not have seen that fold in any way. S
 made from come from fits without two folds: that one, and the row's own.
 """
 
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,9 +13,12 @@ from time import thread_time
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from gpuens.detectors.frozen.arithmetic import plain
 from gpuens.selection.material import Material
-from gpuens.supervised.classifier_fitting import fit_classifiers, random_forest
+from gpuens.supervised.classifier_fitting import fit_classifiers
 from gpuens.supervised.classifiers import CLASSIFIERS, Classifiers
+from gpuens.supervised.growing import rank
+from gpuens.supervised.learners import Training, random_forest
 
 MOST_ROWS_PER_CLASS = 50_000
 
@@ -37,7 +39,7 @@ class Learners:
     final : Classifiers or None
         Fitted on all rows.
     seconds : float
-        What that fit took, nearly all of it for the trees.
+        What that fit took.
     """
 
     def __init__(
@@ -55,8 +57,7 @@ class Learners:
         tasks = [partial(self._fit_forest, fold) for fold in numbers]
         if inputs:
             tasks += [partial(self._fit, *folds) for count in (0, 1, 2) for folds in combinations(numbers, count)]
-        # scikit-learn edits the warning filters, which only the outermost block puts back safely.
-        with warnings.catch_warnings(action="ignore"), threadpool_limits(1), ThreadPoolExecutor(jobs) as threads:
+        with threadpool_limits(1), ThreadPoolExecutor(jobs) as threads:
             for _ in threads.map(lambda task: task(), tasks):
                 advance(1 / len(tasks))
 
@@ -84,4 +85,7 @@ class Learners:
 
     def _fit_forest(self, fold: int) -> None:
         rows, held = self._training(fold), self._folds.held(fold)
-        self.forest[held] = random_forest(self._rows[rows], self._labels[rows], self._rows[held], self._seed)
+        known = plain(self._rows[rows])
+        training = Training(known, rank(known.T), self._labels[rows].astype(np.uint32), n_classes=2)
+        forest = random_forest(training, np.arange(len(rows)), np.random.default_rng(self._seed))
+        self.forest[held] = forest.probabilities(plain(self._rows), held)[:, 1]

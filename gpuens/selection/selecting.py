@@ -13,7 +13,7 @@ from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.names import Names, listing, named_columns
 from gpuens.data.split import checked_seed
 from gpuens.detectors.runner import Runner
-from gpuens.detectors.specs import resolve_detectors, without_rows
+from gpuens.detectors.specs import Detector, resolve_detectors, without_rows
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import METRICS
 from gpuens.errors import InputError
@@ -35,10 +35,12 @@ from gpuens.selection.search import WORK
 from gpuens.supervised.classifier_fitting import input_detectors
 from gpuens.supervised.classifiers import CLASSIFIERS
 
-DEFAULT_DETECTORS = "classical"
+# Two more detectors would make the search four times as long, so gp replaces the near twins of lof and ecod.
+DEFAULT_DETECTORS = "classical,-cof,-copod,gp:view=robust-whitened/minmax"
 
 _RARE = 0.2  # up to this share of anomalies, the choice goes by average precision
 _CLASSIFIER_PRICE = 4
+_MOST_OCSVM_ROWS = 2_000  # it is fitted six times, at a cost that grows with their square
 
 
 def select(
@@ -154,7 +156,7 @@ def _from_features(
 ) -> Selection:
     if protocol:
         log.warning(f"{option('protocol')} has no effect here: the choice uses every labelled row.")
-    pool = resolve_detectors(detectors)
+    pool = list(map(_affordable, resolve_detectors(detectors)))
     if taken := [detector.name for detector in pool if detector.name in CLASSIFIERS]:
         raise InputError(f"{taken[0]} is the name of a built-in classifier. Give the detector another.")
     include, allowed = wishes.forced("The pool", [*(detector.name for detector in pool), *CLASSIFIERS])
@@ -170,6 +172,12 @@ def _from_features(
         exclude = [name for name in CLASSIFIERS if name not in allowed]
         supervised = wishes.supervised and labels_suffice and len(exclude) < len(CLASSIFIERS)
         return _select(found, replace(wishes, include=include, exclude=exclude * supervised, supervised=supervised))
+
+
+def _affordable(detector: Detector) -> Detector:
+    return (
+        replace(detector, train_rows=detector.train_rows or _MOST_OCSVM_ROWS) if detector.kind == "ocsvm" else detector
+    )
 
 
 def _select(whole: Material, wishes: _Wishes) -> Selection:

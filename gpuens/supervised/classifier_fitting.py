@@ -1,32 +1,31 @@
-"""Fitting the classifiers with scikit-learn. Their settings are the same for every data set."""
+"""Fitting the classifiers. Their settings are the same for every data set.
+
+Nothing here uses scikit-learn, whose import alone takes longer than all the fits for a small table.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn import config_context
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.tree import ExtraTreeRegressor
-from sklearn.utils.extmath import randomized_svd
+from scipy.optimize import minimize
+from scipy.special import expit
 
 from gpuens.detectors.catalogue import kind_of
-from gpuens.detectors.freezing import scikit_tree
-from gpuens.detectors.frozen.trees import Trees, single_precision
 from gpuens.supervised.classifiers import Classifiers, Inputs, with_axes
-from gpuens.supervised.logistic import Logistic
+from gpuens.supervised.extra_trees import extra_trees
 
-_TREES = 100
-_FEW_ANOMALIES = 50  # with fewer, trees are small and their votes coarse, so there are twice as many
+_FEWEST_TREES, _MOST_TREES = 50, 200  # in each of the two forests
+_TREES_TIMES_ANOMALIES = 50_000  # more anomalies make larger trees, whose votes are finer
 _MOST_AXES = 32
-_FEATURES_PER_SPLIT = 0.3
-_MOST_FEATURES_PER_SPLIT = 32
-_RIDGE = 0.5  # scikit-learn's C = 1
-_BEST_INPUTS = ("knn", "gmm", "lof", "iforest")  # more detectors than these made the classifiers worse
+_SPARE_AXES, _POWER_STEPS = 10, 4
+_FEATURE_RIDGE, _SCORE_RIDGE = 2.0, 0.5  # a detector's score is more likely to matter than any one feature
+_BEST_INPUTS = ("gp", "knn", "gmm", "lof", "iforest")
+_INPUTS = 2  # more detectors made the trees worse
 
 
 def input_detectors(pool: Sequence[str]) -> tuple[str, ...]:
-    """Pick the detectors whose scores the classifiers see: one of each of the best kinds, or others in their place."""
-    best = [next((name for name in pool if kind_of(name) == kind), None) for kind in _BEST_INPUTS]
-    return tuple(dict.fromkeys([*filter(None, best), *pool]))[: len(_BEST_INPUTS)]
+    """Pick the detectors whose scores the classifiers see: those of the best kinds, or others in their place."""
+    best = [name for kind in _BEST_INPUTS for name in pool if kind_of(name) == kind]
+    return tuple(dict.fromkeys([*best, *pool]))[:_INPUTS]
 
 
 def fit_classifiers(
@@ -37,33 +36,38 @@ def fit_classifiers(
     spread = np.where(high > low, high - low, _deviation(scores))
     raw = Inputs(detectors, typical, spread, np.zeros(1), np.ones(1))(rows, scores)
     inputs = Inputs(detectors, typical, spread, raw.mean(axis=0), _deviation(raw))
-    columns = inputs(rows, scores)
+    columns, random = (raw - inputs.mean) / inputs.deviation, np.random.default_rng(seed)
 
-    normal = columns[labels == 0, : rows.shape[1]]
-    axes = randomized_svd(normal - normal.mean(axis=0), _MOST_AXES, random_state=seed)[2].T.copy()
-    regression, votes = Logistic.fit(columns, labels, _RIDGE), _extra_trees(with_axes(columns, axes), labels, seed)
-    weights, bias = np.diff(regression.coefficients, axis=0)[0], float(np.diff(regression.intercepts)[0])
-    return Classifiers(inputs, axes, votes, weights, bias - float(weights @ regression.centre))
-
-
-def _extra_trees(columns: np.ndarray, labels: np.ndarray, seed: int) -> Trees:
-    """Grow what ExtraTreesClassifier would, without its checks, which on small tables take longer than the growing.
-
-    On 0/1 targets, the squared error is the Gini impurity.
-    """
-    tried = int(np.clip(_FEATURES_PER_SPLIT * columns.shape[1], 1, _MOST_FEATURES_PER_SPLIT))
-    grower = ExtraTreeRegressor(max_features=tried, random_state=np.random.RandomState(seed))
-    by_column, targets = np.asfortranarray(columns), labels.astype(np.float64)
-    count = 2 * _TREES if labels.sum() < _FEW_ANOMALIES else _TREES
-    with config_context(skip_parameter_validation=True):
-        trees = [grower.fit(by_column, targets, check_input=False).tree_ for _ in range(count)]
-    return Trees.of([scikit_tree(tree, tree.value[:, 0, 0] / count) for tree in trees], columns.shape[1])
+    axes = _principal_axes(columns[labels == 0, : rows.shape[1]], random)
+    count = int(np.clip(_TREES_TIMES_ANOMALIES / np.count_nonzero(labels), _FEWEST_TREES, _MOST_TREES))
+    seen = with_axes(columns, axes)
+    straight, rotated = (extra_trees(part, labels, count, random) for part in (seen[:, : columns.shape[1]], seen))
+    ridges = np.repeat([_FEATURE_RIDGE, _SCORE_RIDGE], [rows.shape[1], len(detectors)])
+    return Classifiers(inputs, axes, straight, *_logistic(columns, labels, ridges), rotated)
 
 
-def random_forest(rows: np.ndarray, labels: np.ndarray, new: np.ndarray, seed: int) -> np.ndarray:
-    """Return what scikit-learn's random forest, as it comes, makes of `new` rows. It is the rival to beat."""
-    forest = RandomForestClassifier(random_state=seed).fit(single_precision(rows), labels)
-    return forest.predict_proba(single_precision(new))[:, -1]
+def _principal_axes(rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Return (features, axes). Subspace iteration keeps the cost linear in the features."""
+    rows = rows - rows.mean(axis=0)
+    basis = random.normal(size=(rows.shape[1], _MOST_AXES + _SPARE_AXES))
+    for _ in range(_POWER_STEPS):
+        basis = np.linalg.qr(rows.T @ (rows @ basis)).Q
+    return basis @ np.linalg.svd(rows @ basis, full_matrices=False).Vh[:_MOST_AXES].T
+
+
+def _logistic(columns: np.ndarray, labels: np.ndarray, ridges: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the weights and the bias that minimise the summed log-loss plus Σ ridge × weight² / 2."""
+
+    def loss_and_gradient(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, bias = unknowns[:-1], unknowns[-1]
+        odds = columns @ weights + bias
+        errors = expit(odds) - labels
+        loss = np.logaddexp(0, odds).sum() - odds @ labels + ridges @ weights**2 / 2
+        return loss, np.append(errors @ columns + ridges * weights, errors.sum())
+
+    start = np.zeros(columns.shape[1] + 1)
+    found = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-12, "maxiter": 1000}).x
+    return found[:-1], float(found[-1])
 
 
 def _deviation(columns: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Two classifiers that can be members of an ensemble, as plain arrays. They see features and detectors' scores."""
+"""Three classifiers that can be members of an ensemble, as plain arrays. They see features and detectors' scores."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from gpuens.detectors.frozen.arithmetic import product
 from gpuens.detectors.frozen.trees import Trees, single_precision
 from gpuens.storable import storable
 
-CLASSIFIERS = ("extratrees", "logistic")
+CLASSIFIERS = ("extratrees", "logistic", "rotatedtrees")
 
 _TIE_BREAK = 1e-3  # the trees give many rows the very same vote, which the regression then orders
 
@@ -28,9 +28,10 @@ class Inputs:
 
 @storable
 class Classifiers:
-    """Extremely randomised trees, and logistic regression.
+    """Two forests of extremely randomised trees, and logistic regression.
 
-    As in Rotation Forest, the trees may also split along `axes`: the principal axes of the normal rows' features.
+    As in Rotation Forest, the `rotated` trees may also split along `axes`: the principal axes of the normal rows'
+    features. An older file has only `trees`, and there they may.
     """
 
     inputs: Inputs
@@ -38,13 +39,22 @@ class Classifiers:
     trees: Trees
     weights: np.ndarray
     bias: float
+    rotated: Trees | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return CLASSIFIERS if self.rotated else CLASSIFIERS[:-1]
 
     def probabilities(self, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Return (rows, `CLASSIFIERS`), given prepared rows and the scores of `Inputs.detectors`."""
+        """Return (rows, `names`), given prepared rows and the scores of `Inputs.detectors`."""
         columns = self.inputs(rows, scores)
         logistic = np.exp(-np.logaddexp(0, -self.bias - product(columns, self.weights[:, None])[:, 0]))
-        votes = self.trees.total(with_axes(columns, self.axes))
-        return np.column_stack([(1 - _TIE_BREAK) * votes + _TIE_BREAK * logistic, logistic])
+        seen = with_axes(columns, self.axes)
+
+        def votes(trees: Trees) -> np.ndarray:
+            return (1 - _TIE_BREAK) * trees.total(seen[:, : trees.width]) + _TIE_BREAK * logistic
+
+        return np.column_stack([votes(self.trees), logistic, *([votes(self.rotated)] if self.rotated else [])])
 
 
 def with_axes(columns: np.ndarray, axes: np.ndarray) -> np.ndarray:

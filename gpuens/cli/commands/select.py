@@ -44,7 +44,12 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.option("--format", type=click.Choice(FORMATS), default="text", help="How to print the result.")
 @click.option("--scores", is_flag=True, help="The columns of the table DATA are detectors' scores.")
 @click.option(
-    "-d", "--detectors", metavar="LIST", multiple=True, show_default="classical", help="As in `gpuens score`."
+    "-d",
+    "--detectors",
+    metavar="LIST",
+    multiple=True,
+    show_default="classical, with two gp for cof and copod",
+    help="As in `gpuens score`.",
 )
 @click.option("--no-rows", is_flag=True, help="Leave out the detectors that would put training rows into the model.")
 @click.option("--with-rows", is_flag=True, help="Allow saving a detector that cannot be frozen, with all its rows.")
