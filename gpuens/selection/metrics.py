@@ -61,7 +61,7 @@ class Evidence:
     """Labelled rows, and the noise in what is measured on them.
 
     A standard error comes from leaving out, in turn, each of up to 40 parts that are made of whole units (the
-    jackknife). An interval has Wilson's form, so it stays inside [0, 1] and does not vanish at a perfect score, with
+    jackknife). An interval has Agresti and Coull's form, so it does not vanish at a perfect score, with
     Student's t for the number of independent pieces.
 
     Parameters
@@ -102,9 +102,10 @@ class Evidence:
         rank = int(np.ceil((len(normal) + 1) * (1 - false_alarms) - 1e-9))
         return float(normal[min(rank, len(normal)) - 1])
 
-    def error(self, measure: Callable[[np.ndarray], float]) -> float:
-        """Return a measure's standard error."""
-        values = np.array([measure(self.weights * (self._part != part)) for part in np.unique(self._part)])
+    def error(self, measure: Callable[[np.ndarray], float], parts: np.ndarray | None = None) -> float:
+        """Return a measure's standard error. `parts` numbers the rows that are left out together, if not as usual."""
+        parts = self._part if parts is None else parts
+        values = np.array([measure(self.weights * (parts != part)) for part in np.unique(parts)])
         values = values[~np.isnan(values)]
         return float(np.sqrt((len(values) - 1) * values.var())) if len(values) > 1 else np.inf
 
@@ -114,34 +115,46 @@ class Evidence:
         error = self.error(lambda weights: ours(weights) - theirs(weights))
         return ours(self.weights) - theirs(self.weights), min(1.0, self.reach * error) if self.freedom > 0 else 1.0
 
-    def figures(self, scores: np.ndarray, flagged: np.ndarray, finally_flagged: np.ndarray) -> dict[str, Estimate]:
+    def figures(
+        self, scores: np.ndarray, flagged: np.ndarray, finally_flagged: np.ndarray, folds: np.ndarray
+    ) -> dict[str, Estimate]:
         """Return precision, recall, alerts (a share of all rows), false_alarms (of the normal rows), ap and auc.
 
-        `flagged` comes from thresholds that never saw the rows. The final model has another, which flags
-        `finally_flagged`. It has seen them, so it only adds to the error of the first four.
+        The first four hang on a threshold, which is uncertain too. `flagged` comes from one for each of the `folds`
+        that never saw its rows, so the error is at least what the differences between the folds show. The final model
+        has yet another, which flags `finally_flagged`. It has seen them, so they stretch the interval but do not move
+        the value.
         """
         anomalous, everything = self.labels == 1, np.ones(len(flagged), bool)
-        ranking = Ranking(scores, self.labels)
 
-        def share(sets: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]) -> Estimate:
-            def measure(weights: np.ndarray, flags: np.ndarray = flagged) -> float:
-                part, whole = sets(flags)
+        def share(part: np.ndarray, whole: np.ndarray) -> Estimate:
+            def measure(weights: np.ndarray) -> float:
                 return _share(weights @ (part & whole), weights @ whole)
 
-            shift = np.nan_to_num(measure(self.weights, finally_flagged) - measure(self.weights))
-            return self._estimate(measure, self.pieces(sets(flagged)[1]), shift)
+            error = max(self.error(measure), self.error(measure, folds))
+            return self._estimate(measure(self.weights), error, self.pieces(whole))
 
-        return {
-            "precision": share(lambda flags: (anomalous, flags)),
-            "recall": share(lambda flags: (flags, anomalous)),
-            "alerts": share(lambda flags: (flags, everything)),
-            "false_alarms": share(lambda flags: (flags, ~anomalous)),
-            "ap": self._estimate(ranking.ap, self.anomalies),
-            "auc": self._estimate(ranking.auc, _AUC_TRIALS_PER_ANOMALY * min(self.anomalies, self.normals)),
-        }
+        def shares(flags: np.ndarray) -> dict[str, Estimate]:
+            return {
+                "precision": share(anomalous, flags),
+                "recall": share(flags, anomalous),
+                "alerts": share(flags, everything),
+                "false_alarms": share(flags, ~anomalous),
+            }
 
-    def _estimate(self, measure: Callable[[np.ndarray], float], most_trials: int, shift: float = 0) -> Estimate:
-        value, error = measure(self.weights), np.hypot(self.error(measure), shift)
+        found = shares(flagged)
+        for name, final in shares(finally_flagged).items():
+            found[name] = Estimate(
+                found[name].value, min(found[name].low, final.low), max(found[name].high, final.high)
+            )
+        trials = {"ap": self.anomalies, "auc": _AUC_TRIALS_PER_ANOMALY * min(self.anomalies, self.normals)}
+        for metric, most in trials.items():
+            measure = self.measure(metric, scores)
+            found[metric] = self._estimate(measure(self.weights), self.error(measure), most)
+        return found
+
+    def _estimate(self, value: float, error: float, most_trials: int) -> Estimate:
+        """Give a value the interval of a share of as many trials as would have its error."""
         if not np.isfinite([value, error, self.reach]).all():
             return Estimate(value, 0.0, 1.0)
         value = float(np.clip(value, 0, 1))
@@ -150,6 +163,7 @@ class Evidence:
         trials = (
             min(most_trials, (variance if variance > 1e-12 else error) / error**2) if error > 1e-12 else most_trials
         )
-        pull = self.reach**2 / trials
-        centre, half = value + pull / 2, np.sqrt(pull * variance + pull**2 / 4)
-        return Estimate(value, max(0.0, float(centre - half) / (1 + pull)), min(1.0, float(centre + half) / (1 + pull)))
+        padded = trials + self.reach**2
+        centre = (value * trials + self.reach**2 / 2) / padded
+        half = self.reach * np.sqrt(centre * (1 - centre) / padded)
+        return Estimate(value, max(0.0, float(centre - half)), min(1.0, float(centre + half)))

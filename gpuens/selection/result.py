@@ -69,7 +69,9 @@ class Selection:
             choice.search.exhaustive,
         )
         final = finally_flagged(choice, held_out)
-        self._figures = {role: evidence.figures(*held_out[role], final[role]) for role in held_out if role in final}
+        self._figures = {
+            role: evidence.figures(*held_out[role], final[role], folds.assigned) for role in held_out if role in final
+        }
         gain, margin = evidence.gain(self.metric, held_out[CHOSEN].scores, held_out[SINGLE].scores)
         if not folds.honest:
             margin = 1.0

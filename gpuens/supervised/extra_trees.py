@@ -156,7 +156,7 @@ def _partition(rows: np.ndarray, column: np.ndarray, cut: float) -> int:
         row = rows[place]
         rows[place], rows[front] = rows[front], row
         front += np.uint64(column[row] <= cut)
-    return np.int64(front)
+    return int(front)
 
 
 @inline

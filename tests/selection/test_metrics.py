@@ -20,7 +20,8 @@ def test_figures_equal_scikit_learns(rate):
     flagged, weights = scores > evidence.threshold(scores, None), {"sample_weight": evidence.weights}
     assert np.average(labels, weights=evidence.weights) == pytest.approx(rate or 0.2)
     assert {
-        name: estimate.value for name, estimate in evidence.figures(scores, flagged, flagged).items()
+        name: estimate.value
+        for name, estimate in evidence.figures(scores, flagged, flagged, np.arange(300) % 4).items()
     } == pytest.approx(
         {
             "precision": metrics.precision_score(labels, flagged, **weights),
@@ -49,8 +50,23 @@ def test_the_error_counts_units_not_rows(each):
 
 def test_a_perfect_score_on_few_units_is_not_sure():
     scores, labels, dependence = drawn(np.random.default_rng(2), 15, 100, shift=50)
-    figures = Evidence(labels, dependence).figures(scores, scores > 25, scores > 25)
+    figures = Evidence(labels, dependence).figures(scores, scores > 25, scores > 25, dependence.units % 3)
     assert all(figures[name].value == 1 and figures[name].low < 0.5 for name in ("auc", "ap", "recall", "precision"))
+
+
+def test_intervals_hold_where_the_best_threshold_is_noise():
+    """The scores are uniform whatever the label, so a threshold's true recall and alert rate are 1 − threshold."""
+    random, held = np.random.default_rng(4), []
+    labels, folds = (np.arange(400) < 48).astype(np.uint8), np.arange(400) % 5
+    evidence = Evidence(labels, Dependence.none(400))
+    inner = [(folds != fold, Evidence(labels[folds != fold], Dependence.none(320))) for fold in range(5)]
+    for _ in range(60):
+        scores = random.random(400)
+        by_fold = np.array([seen.threshold(scores[rows], None) for rows, seen in inner])
+        final = evidence.threshold(scores, None)
+        figures = evidence.figures(scores, scores > by_fold[folds], scores > final, folds)
+        held.append([figures[name].low <= 1 - final <= figures[name].high for name in ("recall", "alerts")])
+    assert np.mean(held, axis=0).min() >= 0.95
 
 
 def test_the_share_of_false_alarms_holds_on_new_rows():

@@ -1,16 +1,21 @@
 """`select` on tables of features: classifiers, honest folds, and few or partial labels."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_predict
 
 import gpuens
+from gpuens.detectors.specs import resolve_detectors
 from gpuens.model_file import ModelFile
-from gpuens.selection import learners
-from gpuens.supervised.classifier_fitting import fit_classifiers
+from gpuens.selection import learners, selecting
+from gpuens.selection.choice import papers_detectors
+from gpuens.supervised.classifier_fitting import fit_classifiers, input_detectors
 
 
 def table(seed, rows=400, rate=0.1, spread=1.0, shift=0.0):
@@ -149,11 +154,28 @@ def test_the_readers_notes_stand_in_the_report_and_the_model(tmp_path):
     assert "chargeback" in str(selection) and "chargeback" in gpuens.load_model(tmp_path / "model").notes[0]
 
 
-def test_the_frozen_regression_is_scikit_learns():
-    frame = table(15, spread=2, shift=1)
-    rows, scores = frame[["a", "b", "c"]].to_numpy(), frame[["d"]].abs().to_numpy()
-    fitted = fit_classifiers(rows, scores, ("knn",), frame.label.to_numpy(), 0)
-    columns, found = fitted.inputs(rows, scores), fitted.probabilities(rows, scores)
-    expected = LogisticRegression(tol=1e-10).fit(columns, frame.label).predict_proba(columns)[:, 1]
-    np.testing.assert_allclose(found[:, 1], expected, atol=1e-5)
-    np.testing.assert_allclose(found[:, 0], frame.label, atol=1e-3)  # whole trees repeat their training labels
+def test_the_rival_is_as_good_as_scikit_learns_forest(inliers):
+    known = table(0, 600, spread=0.2, shift=0.8)
+    forest = RandomForestClassifier(30, random_state=0)
+    theirs = cross_val_predict(forest, known[list("abcd")], known.label, method="predict_proba")[:, 1]
+    assert inliers.estimates.auc["random forest"] == pytest.approx(roc_auc_score(known.label, theirs), abs=0.02)
+
+
+def test_the_default_pool_gives_the_classifiers_two_views_of_gp():
+    pool = [detector.name for detector in resolve_detectors(selecting.DEFAULT_DETECTORS)]
+    assert len(pool) == 16 and len(papers_detectors(pool)) == 10
+    assert input_detectors(pool) == ("gp:view=robust-whitened", "gp:view=minmax")
+
+
+@pytest.mark.parametrize(("detector", "rows"), [("ocsvm:nu=0.99", 40), ("ocsvm:nu=0.99:train_rows=all", 90)])
+def test_ocsvm_trains_on_a_sample_unless_told_otherwise(detector, rows, monkeypatch):
+    monkeypatch.setattr(selecting, "_MOST_OCSVM_ROWS", 40)
+    selection = select(table(15, 100, spread=3), detectors=detector, supervised=False)
+    assert list(selection.model.stored_rows.values()) == [rows]
+
+
+def test_a_file_from_before_the_rotated_trees_scores_as_it_did():
+    model = gpuens.load_model(Path(__file__).parents[1] / "models" / "two_classifiers.model")
+    rows = pd.DataFrame({"a": [0, 1.5, 2.5, 4], "b": [0, -1, 0, 0]})
+    then = [-0.6375361997584458, 1.1186411454149041, 3.6372809091853995, 7.16063526041317]
+    np.testing.assert_allclose(gpuens.predict(model, rows).score, then, rtol=1e-12)
