@@ -61,8 +61,8 @@ class Evidence:
     """Labelled rows, and the noise in what is measured on them.
 
     A standard error comes from leaving out, in turn, each of up to 40 parts that are made of whole units (the
-    jackknife). An interval has Agresti and Coull's form, so it does not vanish at a perfect score, with
-    Student's t for the number of independent pieces.
+    jackknife). An interval has Agresti and Coull's form, so it does not vanish at a perfect score, with Student's t for
+    the number of independent pieces.
 
     Parameters
     ----------
@@ -144,9 +144,8 @@ class Evidence:
 
         found = shares(flagged)
         for name, final in shares(finally_flagged).items():
-            found[name] = Estimate(
-                found[name].value, min(found[name].low, final.low), max(found[name].high, final.high)
-            )
+            value, low, high = found[name]
+            found[name] = Estimate(value, min(low, final.low), max(high, final.high))
         trials = {"ap": self.anomalies, "auc": _AUC_TRIALS_PER_ANOMALY * min(self.anomalies, self.normals)}
         for metric, most in trials.items():
             measure = self.measure(metric, scores)

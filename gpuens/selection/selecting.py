@@ -40,7 +40,7 @@ DEFAULT_DETECTORS = "classical,-cof,-copod,gp:view=robust-whitened/minmax"
 
 _RARE = 0.2  # up to this share of anomalies, the choice goes by average precision
 _CLASSIFIER_PRICE = 4
-_MOST_OCSVM_ROWS = 2_000  # it is fitted six times, at a cost that grows with their square
+_MOST_OCSVM_ROWS = 2_000  # each fold fits it anew, at a cost that grows with their square
 
 
 def select(
@@ -175,9 +175,9 @@ def _from_features(
 
 
 def _affordable(detector: Detector) -> Detector:
-    return (
-        replace(detector, train_rows=detector.train_rows or _MOST_OCSVM_ROWS) if detector.kind == "ocsvm" else detector
-    )
+    if detector.kind == "ocsvm" and detector.train_rows is None:
+        return replace(detector, train_rows=_MOST_OCSVM_ROWS)
+    return detector
 
 
 def _select(whole: Material, wishes: _Wishes) -> Selection:
