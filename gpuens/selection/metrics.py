@@ -9,8 +9,9 @@ from scipy.special import stdtrit
 
 from gpuens.data.dependence import Dependence
 
-# The folds share training rows, so their errors are correlated, and the model is not the one that was tested.
-WIDENING = 1.25
+# Each row both tests its own fold's model and trains the others. Where labels say little, that doubles the variance
+# of a held-out figure, unseen by the jackknife. And the saved model is not the one that was tested.
+WIDENING = 1.5
 
 _PARTS = 40
 _AUC_TRIALS_PER_ANOMALY = 3  # an anomaly's place among the normal rows tells more than a hit or a miss would
