@@ -1,5 +1,7 @@
 """The ``gpuens`` command: finds the subcommands, prints notices, and turns errors into exit codes."""
 
+import atexit
+import gc
 import io
 import logging
 import pkgutil
@@ -47,6 +49,7 @@ class _Commands(click.Group):
     def main(self, *args: Any, **options: Any) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack some letters of a user's names
             sys.stdout.reconfigure(errors="backslashreplace")
+        atexit.register(gc.freeze)  # or Python searches all that Numba loaded for garbage, for over half a second
         return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
