@@ -58,8 +58,8 @@ class Workshop:
         if self._is_tiled(share):
             return max(1, min(_TILED_TOGETHER, _MOST_GAP_BYTES // (gaps.BYTES_PER_ANOMALY * self.problem.anomalies)))
         wanted = {"knn": _KNN_TOGETHER, "iforest": iforest.SUBSETS_TOGETHER}.get(family, 4 * LANES)
-        fitting = min(max(wanted, _BLOCK_SCORES * self._jobs // rows), _MOST_BLOCK_SCORES // rows)
-        return max(1 << max(fitting, 1).bit_length() - 1, LANES if family == "knn" else 1)
+        fitting = min(2 * max(wanted, _BLOCK_SCORES * self._jobs // rows) - 1, _MOST_BLOCK_SCORES // rows)
+        return max(1 << max(fitting, 1).bit_length() - 1, LANES if family == "knn" else 1)  # whole cubes of masks
 
     def counter(self, share: Sequence[Procedure]) -> Callable[[np.ndarray, np.ndarray], None]:
         """Return a thread-safe function that takes masks, and fills their (procedures, masks) counts."""
