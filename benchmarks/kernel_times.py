@@ -31,9 +31,9 @@ def main(paths: tuple[str, ...], procedures: str, metric: str, fixed_bits: int) 
     def timed_launch(card: Card, kernel: Any, *arguments: Any) -> None:
         card.compile(kernel)
         start, end = cupy.cuda.Event(), cupy.cuda.Event()
-        start.record(card.stream)
+        start.record()
         launch(card, kernel, *arguments)
-        end.record(card.stream)
+        end.record()
         name = "prepare" if kernel.file == "prepare.cu" else kernel.name
         events.append(("count_general" if ("KEYS", 0) in kernel.macros else name, start, end))
 

@@ -101,17 +101,6 @@ struct Constant {
     static constexpr int VALUE = N;
 };
 
-// Call step(i) for each i under `end`, which is at most MOST. For a small MOST, arrays indexed by i stay in registers.
-constexpr int MOST_IN_REGISTERS = 24;
-template <int MOST, int FROM = 0, class Step>
-INLINE void count_to(int end, Step step) {
-    if constexpr (MOST > MOST_IN_REGISTERS) {
-        for (int i = 0; i < end; ++i) step(i);
-    } else if constexpr (FROM < MOST) {
-        if (FROM < end) step(FROM), count_to<MOST, FROM + 1>(end, step);
-    }
-}
-
 // Bit i is the answer of `test(i)`, for i < k.
 template <class Test>
 INLINE u64 poll(int k, Test test) {

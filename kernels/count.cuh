@@ -39,94 +39,151 @@ INLINE void score_rows(const Score& score, const int (&rows)[N], double (&scores
 }
 
 #if KEYS
+
+constexpr int PITCH = KEYS + 1;  // odd, so that the lanes' runs start in different banks
+constexpr int MOST_SETTLED = 32;
+
+#if PRECISIONS || MANY_TIES
 #include "places.cuh"
+#else
 
-// Replace each of some counters by the sum of those after it.
-INLINE void sum_from_the_top(u32* counters, int size) {
-    u32 above = 0;
-    for (int top = size - 1; top >= 0; top -= 32) {
-        const int at = top - lane_index();
-        const u32 own = at >= 0 ? counters[at] : 0;
-        u32 sum = own;
-#pragma unroll
-        for (int step = 1; step < 32; step *= 2) {
-            const u32 earlier = __shfl_up_sync(ALL_LANES, sum, step);
-            if (lane_index() >= step) sum += earlier;
-        }
-        if (at >= 0) counters[at] = above + sum - own;
-        above += __shfl_sync(ALL_LANES, sum, 31);
-    }
-}
-
-// The sum of the precisions, given sorted anomalies. Each normal row adds 1 to the counter of the gap that it falls in.
-// Summed from the top, the counters give the normal rows at or above each anomaly.
+// One warp's probes into one subset's sorted float32 keys. A probe whose key is among them is settled by comparing its
+// float64 score with all the sorted rows'. Lane i remembers the i-th score settled so, as ties come in large groups.
 template <class Score>
-INLINE bool add_precisions(Placer<Score>& placer, int rows, double unit, u32* gaps, i64& total) {
-    const int lane = lane_index(), anomalies = placer.held;
-    __syncwarp();
-    for (int i = lane; i <= anomalies; i += 32) gaps[i] = 0;
-    __syncwarp();
-    bool fine = placer.template place_rows<false>(anomalies, rows, [&](Place place) { atomicAdd(gaps + place.up_to, 1u); });
-    __syncwarp();
-    sum_from_the_top(gaps, anomalies + 1);
-    __syncwarp();
+struct Prober {
+    const Score& score;
+    int keys, first_row, held;  // `keys` is a byte offset into shared memory
+    u32 count = 0;
+    int settled = 0;
+    double settled_score = 0;
+    u32 settled_count = 0;
 
-    const auto add_anomaly = [&](int below) {
-        const int found = anomalies - below;
-        total += i64(rint(found * unit / (found + int(gaps[below]))));
-    };
-    bool keys_repeat = false;
-    for (int i = lane; i + 1 < anomalies; i += 32) keys_repeat |= placer.key_of_place(i) == placer.key_of_place(i + 1);
-    if (__ballot_sync(ALL_LANES, keys_repeat))
-        fine = fine && placer.template place_rows<true>(0, anomalies, [&](Place place) { add_anomaly(place.below); });
-    else
-        for (int i = lane; i < anomalies; i += 32) add_anomaly(i);
-    total = warp_reduce(total, [](i64 a, i64 b) { return a + b; });
-    return fine;
-}
+    static INLINE float key_at(int offset) { return *reinterpret_cast<float*>(shared_memory<char>() + offset); }
 
-// A warp takes 32 / TEAM subsets. It sorts them side by side, and probes them one after the other. For AUC, a class of
-// over TEAM × KEYS rows is sorted and probed in chunks; for PRECISIONS the anomalies must fit.
-// Shared memory: WARP_WORDS per warp. Limit: 2 × TEAM × KEYS × rows < 2^32.
+    // Probe with the rows from `start`, over 32 × (N − 1) and up to 32 × N of them; false if too many need settling.
+    template <int N>
+    INLINE bool probe(int start, int end) {
+        double value[N];
+        float key[N];
+        int rows[N], at[N];
+#pragma unroll
+        for (int i = 0; i < N; ++i) rows[i] = start + lane_index() + 32 * i;
+        rows[N - 1] = min(rows[N - 1], end - 1);
+        score_rows(score, rows, value);
+#pragma unroll
+        for (int i = 0; i < N; ++i) key[i] = to_key(value[i]), at[i] = keys;
+#pragma unroll
+        for (int step = TEAM / 2; step; step /= 2) {
+#pragma unroll
+            for (int i = 0; i < N; ++i)
+                if (key_at(at[i] + 4 * (step * PITCH - 2)) < key[i]) at[i] += 4 * step * PITCH;
+        }
+#pragma unroll
+        for (int size = KEYS; size > 1; size -= size / 2) {
+#pragma unroll
+            for (int i = 0; i < N; ++i)
+                if (key_at(at[i] + 4 * (size / 2 - 1)) < key[i]) at[i] += 4 * (size / 2);
+        }
+        u32 tied = 0;
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+            const float found = key_at(at[i]);
+            const u32 bytes = at[i] - keys + (found < key[i] ? 4 : 0);
+            const u32 gaps = __umulhi(at[i] - keys, (1u << 30) / PITCH + 1);
+            const bool real = i < N - 1 || start + 32 * i + lane_index() < end;
+            tied |= u32(real && found == key[i]) << i;
+            count += real && found != key[i] ? bytes / 2 - 2 * gaps : 0;
+        }
+        for (u32 waiting; (waiting = __ballot_sync(ALL_LANES, tied));) {
+            double mine = value[0];
+#pragma unroll
+            for (int i = 1; i < N; ++i) mine = tied >> i & 1 ? value[i] : mine;
+            const double x = __shfl_sync(ALL_LANES, mine, highest_bit(waiting));
+            u32 knowing = __ballot_sync(ALL_LANES, lane_index() < settled && settled_score == x);
+            if (!knowing) {
+                if (settled == MOST_SETTLED) return false;
+                u32 part = 0;
+#pragma unroll 2
+                for (int row = lane_index(); row < held; row += 32) {
+                    const double other = score(first_row + row);
+                    part += (other < x) + (other <= x);
+                }
+                part = warp_sum(part);
+                if (lane_index() == settled) settled_score = x, settled_count = part;
+                knowing = 1u << settled++;
+            }
+            const u32 exact = __shfl_sync(ALL_LANES, settled_count, highest_bit(knowing));
+#pragma unroll
+            for (int i = 0; i < N; ++i)
+                if (tied >> i & 1 && value[i] == x) count += exact, tied ^= 1 << i;
+        }
+        return true;
+    }
+};
+
+// A warp takes 32 / TEAM subsets. It scores and probes them one after the other, and sorts them side by side: TEAM
+// lanes with KEYS keys each. A class larger than that is sorted and probed in chunks.
+// Shared memory: 32 × PITCH floats per warp. Limit: 2 × TEAM × KEYS × rows < 2^32.
 template <class Family>
 INLINE void count(const Family& family, COUNT_PARAMETERS) {
-    constexpr int MOST = TEAM * KEYS, TAILS = MANY_TIES ? MOST : 0, WARP_WORDS = 32 * PITCH + TAILS + (PRECISIONS ? MOST + 1 : 0);
-    const Classes classes(rows, anomalies, PRECISIONS);
+    const Classes classes(rows, anomalies);
     const int lane = lane_index(), warp = warp_index();
     const int first = (blockIdx.x * (blockDim.x / 32) + warp) * (32 / TEAM), teams = min(32 / TEAM, subsets - first);
     if (teams <= 0) return;
-    float* warp_keys = shared_memory<float>() + warp * WARP_WORDS;
-    u32 *tails = reinterpret_cast<u32*>(warp_keys + 32 * PITCH), *gaps = tails + TAILS;
+    float* warp_keys = shared_memory<float>() + warp * 32 * PITCH;
     const u64 my_mask = masks[first + min(lane, teams - 1)];
     i64 my_count = 0;
     bool my_subset_is_open = false;
 
-    for (int done = 0; done < classes.sorted; done += MOST) {
-        const int held = min(MOST, classes.sorted - done), first_row = classes.sorted_first + done;
-        sort_keys(family, first, teams, my_mask, first_row, held, warp_keys);
+    for (int done = 0; done < classes.sorted; done += TEAM * KEYS) {
+        const int held = min(TEAM * KEYS, classes.sorted - done), first_row = classes.sorted_first + done;
         for (int t = 0; t < teams; ++t) {
             const auto score = family(first + t, __shfl_sync(ALL_LANES, my_mask, t));
-            Placer<decltype(score)> placer{score, shared_address(warp_keys + t * TEAM * PITCH), first_row, held, tails};
-            if (MANY_TIES) placer.note_tails();
-            i64 total = 0;
-            bool fine;
-            if constexpr (PRECISIONS) {
-                fine = add_precisions(placer, rows, precision_unit, gaps, total);
-            } else {
-                u32 part = 0;
-                const auto add = [&](Place place) { part += place.below + place.up_to; };
-                fine = placer.template place_rows<false>(classes.probes_first, classes.probes_first + classes.probes, add);
-                total = warp_sum(part);
+            float* keys = warp_keys + t * TEAM * PITCH;
+            int i = 0;
+#pragma unroll 1
+            for (; i + 96 <= held; i += 96) {
+                const int row = first_row + i + lane;
+                double three[3];
+                score_rows(score, {row, row + 32, row + 64}, three);
+#pragma unroll
+                for (int j = 0; j < 3; ++j) keys[i + lane + 32 * j] = to_key(three[j]);
             }
+#pragma unroll 1
+            for (i += lane; i < TEAM * KEYS; i += 32) keys[i] = to_key(i < held ? score(first_row + i) : infinity());
+        }
+        __syncwarp();
+        float mine[KEYS];
+        const float* unsorted = warp_keys + min(lane / TEAM, teams - 1) * TEAM * PITCH + lane % TEAM;
+#pragma unroll
+        for (int i = 0; i < KEYS; ++i) mine[i] = unsorted[i * TEAM];
+        __syncwarp();
+        sort_teams<TEAM>(mine);
+#pragma unroll
+        for (int i = 0; i < KEYS; ++i) warp_keys[lane * PITCH + i] = mine[i];
+        __syncwarp();
+
+        for (int t = 0; t < teams; ++t) {
+            const auto score = family(first + t, __shfl_sync(ALL_LANES, my_mask, t));
+            Prober<decltype(score)> prober{score, 4 * (32 * warp + t * TEAM) * PITCH, first_row, held};
+            const int end = classes.probes_first + classes.probes;
+            int row = classes.probes_first;
+            bool fine = true;
+#pragma unroll 1
+            for (; fine && end - row > 64; row += 96) fine = prober.template probe<3>(row, end);
+#pragma unroll 1
+            for (; fine && row < end; row += 32) fine = prober.template probe<1>(row, end);
+            const u32 total = warp_sum(prober.count);
             if (lane == t) my_count += total, my_subset_is_open |= !fine;
         }
         __syncwarp();
     }
     if (lane >= teams) return;
     if (my_subset_is_open) queue[atomicAdd(queued, 1)] = first + lane;
-    else counts[first + lane] = PRECISIONS ? my_count : classes.for_anomalies(my_count);
+    else counts[first + lane] = classes.for_anomalies(my_count);
 }
 
+#endif
 #else
 
 // A block takes one subset at a time, from `queue` if there is one, and sorts in float64.

@@ -1,11 +1,8 @@
-// Sorted float32 keys of one class, and the places of other scores among them.
+// The quick route of count.cuh for average precision and for many ties: sorted float32 keys of one class, and the places
+// of other scores among them. It can count any AUC, but count.cuh keeps its own code for that as it was timed.
 //
 // A warp sorts 32 / TEAM subsets side by side: TEAM lanes with KEYS keys each. Rounding keeps the order, so only a score
 // whose key is among the sorted ones is in doubt, and float64 settles that.
-#pragma once
-#include "sort.cuh"
-
-constexpr int PITCH = KEYS + 1;  // odd, so that the lanes' runs start in different banks
 
 INLINE float key_at(u32 address) { return __uint_as_float(shared_word(address)); }
 
@@ -56,7 +53,6 @@ struct Place {
 // score behind each distinct key, and the two together give the score.
 template <class Score>
 struct Placer {
-    static constexpr int MOST_SETTLED = 32;
     static constexpr u32 NO_TAIL = 0, MIXED = 2;  // no tail is even
 
     const Score& score;
@@ -222,3 +218,89 @@ struct Placer {
         });
     }
 };
+
+// Replace each of some counters by the sum of those after it.
+INLINE void sum_from_the_top(u32* counters, int size) {
+    u32 above = 0;
+    for (int top = size - 1; top >= 0; top -= 32) {
+        const int at = top - lane_index();
+        const u32 own = at >= 0 ? counters[at] : 0;
+        u32 sum = own;
+#pragma unroll
+        for (int step = 1; step < 32; step *= 2) {
+            const u32 earlier = __shfl_up_sync(ALL_LANES, sum, step);
+            if (lane_index() >= step) sum += earlier;
+        }
+        if (at >= 0) counters[at] = above + sum - own;
+        above += __shfl_sync(ALL_LANES, sum, 31);
+    }
+}
+
+// The sum of the precisions, given sorted anomalies. Each normal row adds 1 to the counter of the gap that it falls in.
+// Summed from the top, the counters give the normal rows at or above each anomaly.
+template <class Score>
+INLINE bool add_precisions(Placer<Score>& placer, int rows, double unit, u32* gaps, i64& total) {
+    const int lane = lane_index(), anomalies = placer.held;
+    __syncwarp();
+    for (int i = lane; i <= anomalies; i += 32) gaps[i] = 0;
+    __syncwarp();
+    bool fine = placer.template place_rows<false>(anomalies, rows, [&](Place place) { atomicAdd(gaps + place.up_to, 1u); });
+    __syncwarp();
+    sum_from_the_top(gaps, anomalies + 1);
+    __syncwarp();
+
+    const auto add_anomaly = [&](int below) {
+        const int found = anomalies - below;
+        total += i64(rint(found * unit / (found + int(gaps[below]))));
+    };
+    bool keys_repeat = false;
+    for (int i = lane; i + 1 < anomalies; i += 32) keys_repeat |= placer.key_of_place(i) == placer.key_of_place(i + 1);
+    if (__ballot_sync(ALL_LANES, keys_repeat))
+        fine = fine && placer.template place_rows<true>(0, anomalies, [&](Place place) { add_anomaly(place.below); });
+    else
+        for (int i = lane; i < anomalies; i += 32) add_anomaly(i);
+    total = warp_reduce(total, [](i64 a, i64 b) { return a + b; });
+    return fine;
+}
+
+// A warp takes 32 / TEAM subsets. It sorts them side by side, and probes them one after the other. For AUC, a class of
+// over TEAM × KEYS rows is sorted and probed in chunks; for PRECISIONS the anomalies must fit.
+// Shared memory: WARP_WORDS per warp. Limit: 2 × TEAM × KEYS × rows < 2^32.
+template <class Family>
+INLINE void count(const Family& family, COUNT_PARAMETERS) {
+    constexpr int MOST = TEAM * KEYS, TAILS = MANY_TIES ? MOST : 0, WARP_WORDS = 32 * PITCH + TAILS + (PRECISIONS ? MOST + 1 : 0);
+    const Classes classes(rows, anomalies, PRECISIONS);
+    const int lane = lane_index(), warp = warp_index();
+    const int first = (blockIdx.x * (blockDim.x / 32) + warp) * (32 / TEAM), teams = min(32 / TEAM, subsets - first);
+    if (teams <= 0) return;
+    float* warp_keys = shared_memory<float>() + warp * WARP_WORDS;
+    u32 *tails = reinterpret_cast<u32*>(warp_keys + 32 * PITCH), *gaps = tails + TAILS;
+    const u64 my_mask = masks[first + min(lane, teams - 1)];
+    i64 my_count = 0;
+    bool my_subset_is_open = false;
+
+    for (int done = 0; done < classes.sorted; done += MOST) {
+        const int held = min(MOST, classes.sorted - done), first_row = classes.sorted_first + done;
+        sort_keys(family, first, teams, my_mask, first_row, held, warp_keys);
+        for (int t = 0; t < teams; ++t) {
+            const auto score = family(first + t, __shfl_sync(ALL_LANES, my_mask, t));
+            Placer<decltype(score)> placer{score, shared_address(warp_keys + t * TEAM * PITCH), first_row, held, tails};
+            if (MANY_TIES) placer.note_tails();
+            i64 total = 0;
+            bool fine;
+            if constexpr (PRECISIONS) {
+                fine = add_precisions(placer, rows, precision_unit, gaps, total);
+            } else {
+                u32 part = 0;
+                const auto add = [&](Place place) { part += place.below + place.up_to; };
+                fine = placer.template place_rows<false>(classes.probes_first, classes.probes_first + classes.probes, add);
+                total = warp_sum(part);
+            }
+            if (lane == t) my_count += total, my_subset_is_open |= !fine;
+        }
+        __syncwarp();
+    }
+    if (lane >= teams) return;
+    if (my_subset_is_open) queue[atomicAdd(queued, 1)] = first + lane;
+    else counts[first + lane] = PRECISIONS ? my_count : classes.for_anomalies(my_count);
+}

@@ -33,17 +33,16 @@ INLINE void fill_table(const T* terms, int width, int rows, int bits, int entrie
     table[index] = value;
 }
 
-// MANY_GROUPS says whether there are more than three. The whole warp makes one.
+// MANY_GROUPS says whether there are more than three.
 template <class Operation>
 struct Lookup {
     typedef typename Operation::Value T;
     const T *table, *low, *middle, *high;
-    u64 mask, occupied = 0;  // the groups that hold a member
+    u64 mask;
     int rows, bits;
 
     INLINE Lookup(const T* table, int rows, int bits, u64 mask) : table(table), mask(mask), rows(rows), bits(bits) {
-        if (MANY_GROUPS) occupied = poll(highest_bit(mask) / bits + 1, [&](int group) { return entry(group) != table; });
-        else low = finished(entry(0)), middle = finished(entry(1)), high = finished(entry(2));
+        low = finished(entry(0)), middle = finished(entry(1)), high = finished(entry(2));
     }
 
     INLINE const T* entry(int group) const {
@@ -52,44 +51,14 @@ struct Lookup {
         return table + (members ? (group * per_group + members) * rows : 0);
     }
 
-    template <int N>
-    INLINE void look_up(const int (&at)[N], T (&values)[N]) const {
-        const auto add = [&](const T* part) {
-#pragma unroll
-            for (int i = 0; i < N; ++i) values[i] = Operation::apply(values[i], __ldg(part + at[i]));
-        };
+    INLINE T operator()(int row) const {
+        T value = __ldg(high + row);
         if (MANY_GROUPS) {
-#pragma unroll
-            for (int i = 0; i < N; ++i) values[i] = Operation::identity();
-            for (u64 rest = occupied; rest; rest ^= 1ull << highest_bit(rest)) add(finished(entry(highest_bit(rest))));
-        } else {
-#pragma unroll
-            for (int i = 0; i < N; ++i) values[i] = __ldg(high + at[i]);
-            add(middle), add(low);
+            T rest = Operation::identity();
+            for (int group = highest_bit(mask) / bits; group > 2; --group)
+                rest = Operation::apply(rest, __ldg(entry(group) + row));
+            value = Operation::apply(rest, value);
         }
+        return Operation::apply(Operation::apply(value, __ldg(middle + row)), __ldg(low + row));
     }
 };
-
-// A family's scores: `finish(what the table gives, row)`.
-template <class Operation, class Finish>
-struct TableScore {
-    Lookup<Operation> lookup;
-    Finish finish;
-
-    INLINE double operator()(int row) const {
-        double score[1];
-        score_rows(*this, {row}, score);
-        return score[0];
-    }
-};
-
-template <class Operation, class Finish>
-INLINE TableScore<Operation, Finish> table_score(Lookup<Operation> lookup, Finish finish) { return {lookup, finish}; }
-
-template <class Operation, class Finish, int N>
-INLINE void score_rows(const TableScore<Operation, Finish>& score, const int (&rows)[N], double (&scores)[N]) {
-    typename Operation::Value values[N];
-    score.lookup.look_up(rows, values);
-#pragma unroll
-    for (int i = 0; i < N; ++i) scores[i] = score.finish(values[i], rows[i]);
-}

@@ -24,16 +24,14 @@ class Frozen(NamedTuple):
     reference: np.ndarray
 
 
-def freeze(known: Scores, procedure: str, seed: int) -> Frozen:
-    """Fit a procedure, or the supervised head, on all of some detectors."""
+def freeze(known: Scores, procedure: str, seed: int, order: np.ndarray | None = None) -> Frozen:
+    """Fit a procedure, or the supervised head, on all of some detectors; by default in the order of their names."""
     if procedure == SUPERVISED:
         assert isinstance(known, ScoreMatrix)
         return freeze_head(known)
-    return freeze_rule(known, FrozenProcedure.of(known, one_procedure(procedure), seed, name_order(known.names)))
-
-
-def freeze_rule(known: Scores, rule: FrozenProcedure) -> Frozen:
-    """Make the combiner of a procedure that was fitted on these detectors."""
+    rule = FrozenProcedure.of(
+        known, one_procedure(procedure), seed, name_order(known.names) if order is None else order
+    )
     combiner = _combiner(known, rule.name, rule, np.full(len(known.names), np.inf))
     reference = rule.score(known.reference.T.copy(), rows_are_reference=True)
     return _finished(combiner, combiner.of_members(known.scores) if known.has_reference else reference, reference)

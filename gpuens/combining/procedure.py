@@ -13,7 +13,7 @@ from gpuens.engine.cpu.weighted import learner, weighted_sums
 from gpuens.engine.problem import MOST_DETECTORS
 from gpuens.errors import InputError
 from gpuens.procedures import statistics
-from gpuens.procedures.forest import MOST_ROWS, TREES, VERSION, Forest, draw_samples, prepare_forest
+from gpuens.procedures.forest import MOST_ROWS, TREES, Forest, draw_samples, prepare_forest
 from gpuens.procedures.normalisers import Affine, Rank, fit_minmax
 from gpuens.procedures.registry import Procedure, resolve
 from gpuens.procedures.statistics import Statistics
@@ -42,8 +42,6 @@ class Learned:
     reference : ndarray of shape (members, rows)
     samples : ndarray
         The reference rows of each tree of ``iforest``.
-    forest_version : int
-        How its splits are drawn; see `procedures.forest`.
     """
 
     names: tuple[str, ...]
@@ -53,17 +51,15 @@ class Learned:
     weights: np.ndarray
     covariance: np.ndarray
     samples: np.ndarray
-    forest_version: int = 1
 
     def __post_init__(self) -> None:
         width = len(self.names)
         fits = self.weights.shape in ((0,), (1, width)) and self.covariance.shape in ((0,), (width, width))
         require(fits and len(self.reference) in (0, width), "what the procedure learned does not fit its members")
         require(self.samples.shape[-1] <= MOST_ROWS, "the forest's samples are too large")
-        require(self.forest_version in (1, VERSION), "the forest is of an unknown version")
 
     @classmethod
-    def of(cls, known: Statistics, procedure: Procedure, forest_version: int) -> "Learned":
+    def of(cls, known: Statistics, procedure: Procedure) -> "Learned":
         reference = weights = covariance = samples = np.zeros(0)
         normaliser: Affine | Rank | None = None
         if procedure.normaliser == "logit":
@@ -79,7 +75,7 @@ class Learned:
             covariance = known.covariance
         elif procedure.family == "iforest":
             samples = draw_samples(known.reference.shape[1], known.seed)
-        return cls(tuple(known.names), known.seed, normaliser, reference, weights, covariance, samples, forest_version)
+        return cls(tuple(known.names), known.seed, normaliser, reference, weights, covariance, samples)
 
     def normalise(self, procedure: Procedure, columns: np.ndarray) -> np.ndarray:
         if self.normaliser is None:
@@ -94,7 +90,7 @@ class Learned:
 
     @cached_property
     def forest(self) -> Forest:
-        return prepare_forest(self.reference_zscores, self.samples, self.keys, self.forest_version)
+        return prepare_forest(self.reference_zscores, self.samples)
 
     @cached_property
     def keys(self) -> np.ndarray:
@@ -128,9 +124,7 @@ class FrozenProcedure(Rule):
         one_procedure(self.name)  # a user's own must have been registered again
 
     @classmethod
-    def of(
-        cls, scores: Scores, procedure: Procedure, seed: int, order: np.ndarray, forest_version: int = VERSION
-    ) -> "FrozenProcedure":
+    def of(cls, scores: Scores, procedure: Procedure, seed: int, order: np.ndarray) -> "FrozenProcedure":
         width = len(scores.names)
         if width > MOST_DETECTORS and procedure.family not in ("sum", "extreme"):
             raise InputError(
@@ -138,7 +132,7 @@ class FrozenProcedure(Rule):
                 "mean, max, min, pow and threshold take any number."
             )
         known = (Statistics.of(scores, order[span], seed) for span in _spans(width))
-        return cls(procedure.name, order, tuple(Learned.of(part, procedure, forest_version) for part in known))
+        return cls(procedure.name, order, tuple(Learned.of(part, procedure) for part in known))
 
     @cached_property
     def _procedure(self) -> Procedure:
@@ -185,7 +179,8 @@ class FrozenProcedure(Rule):
             case "knn":
                 return np.sqrt(ranking)
             case "iforest":
-                return np.exp2(ranking / (TREES * self.parts[0].forest.usual_path))
+                forest = self.parts[0].forest
+                return np.exp2(ranking / (TREES * float(forest.remaining_path[forest.rows])))
         return ranking
 
 

@@ -24,8 +24,7 @@ _NANOSECONDS = {
 # The share of an H100's time in which its float64 units are busy.
 _FLOAT64_SHARES = {"sum": 0.1, "extreme": 0.1, "median": 0.05, "grouped": 0.3, "weighted": 0.4, "gaussian": 0.3,
                    "knn": 0.02, "iforest": 0}  # fmt: skip
-# What remains of knn, of walking trees and of growing them when consecutive masks share their work.
-_LEFT_AFTER_SHARING = {"cpu": (0.55, 0.55, 0.1), "cuda": (0.3, 0.6, 0.15)}
+_KNN_IN_PACKETS = 0.55  # what remains of the CPU's knn when consecutive masks share their work
 _MOST_SORTED_ROWS = 1 << 15  # the CPU's sums of positions must fit 32 bits
 _STEPS_PER_NORMAL, _STEPS_PER_ANOMALY = 8, 500  # of counting into gaps
 _PRECISION_FACTOR = 1.3
@@ -136,17 +135,17 @@ def _steps(backend: str, problem: Problem | Shape, procedure: Procedure, consecu
     else:
         counting = _sorting_steps(problem) * (_EXACT_SORT_FACTOR if rows > _MOST_SORTED_ROWS else 1)
         distances = (known + 100) * (max(1, members / 4) if known > _MOST_CACHED_REFERENCE_ROWS else 1)
-    knn_share, walking_share, growing_share = _LEFT_AFTER_SHARING[backend] if consecutive else (1, 1, 1)
     match procedure.family:
         case "weighted":
             return counting + 100 * members**2
         case "gaussian":
             return counting + (rows + members) * members**2
         case "knn":
-            return counting + rows * distances * (knn_share if known <= _MOST_CACHED_REFERENCE_ROWS else 1)
+            in_packets = backend == "cpu" and consecutive and known <= _MOST_CACHED_REFERENCE_ROWS
+            return counting + rows * distances * (_KNN_IN_PACKETS if in_packets else 1)
         case "iforest":
             sample = min(known, MOST_ROWS)
-            return counting + TREES * (walking_share * rows * log2(sample) + growing_share * 150 * sample**0.6)
+            return counting + TREES * (rows * log2(sample) + 150 * sample**0.6)
         case "custom":
             return counting + (2e7 if procedure.name == "exemplar" else 2e4 + 10 * rows * members)
     return counting

@@ -44,7 +44,7 @@ class Engine:
     jobs : int, optional
         CPU cores to use; by default all.
     memory : float, optional
-        The most device memory to use, in GB; by default a tenth of the card's, and at least 4 if that is free.
+        The most device memory to use, in GB; by default 4, or less if the card has less free.
 
     Attributes
     ----------
@@ -54,8 +54,6 @@ class Engine:
         The hardware.
     announcement : str
         Which backend was taken, and why.
-    gigabytes : float
-        The device memory that it may use; 0 on the CPU.
     slowdown : Slowdown
         Of the card, as measured.
     """
@@ -68,13 +66,13 @@ class Engine:
         self._cpu = CpuBackend(jobs)
         self._main: Backend = self._cpu
         self._strict = backend == "cuda"
-        self.gigabytes, self.slowdown, why = 0.0, cost.H100, ""
+        self.slowdown, why = cost.H100, ""
         if backend != "cpu":
             from gpuens.engine.cuda.backend import CudaBackend
 
             try:
                 self._main = card = CudaBackend(self._cpu, memory)
-                self.gigabytes, self.slowdown = card.device.memory / 1e9, card.device.slowdown
+                self.slowdown = card.device.slowdown
             except BackendError as error:
                 if self._strict:
                     raise BackendError(f"The cuda backend is unavailable. {error}") from error

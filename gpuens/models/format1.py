@@ -11,8 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuens.combining.combiner import SUPERVISED
-from gpuens.combining.freezing import Frozen, freeze_head, freeze_rule
-from gpuens.combining.procedure import FrozenProcedure, one_procedure
+from gpuens.combining.freezing import Frozen, freeze, freeze_head
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.split import Sample
 from gpuens.detectors.members import Description, Member, Members, refit
@@ -52,8 +51,7 @@ def migrate(file: ModelFile, path: PathLike) -> Model:
 def _freeze(matrix: ScoreMatrix, procedure: str, seed: int) -> Frozen:
     if procedure == SUPERVISED:
         return freeze_head(matrix, rows_per_centre=1)
-    as_given = np.arange(len(matrix.names))
-    return freeze_rule(matrix, FrozenProcedure.of(matrix, one_procedure(procedure), seed, as_given, forest_version=1))
+    return freeze(matrix, procedure, seed, order=np.arange(len(matrix.names)))
 
 
 def _members(

@@ -113,7 +113,7 @@ class Statistics:
 
     @cached_property
     def forest(self) -> Forest:
-        return prepare_forest(self.reference_zscores, draw_samples(self.reference.shape[1], self.seed), self.keys)
+        return prepare_forest(self.reference_zscores, draw_samples(self.reference.shape[1], self.seed))
 
     @cached_property
     def keys(self) -> np.ndarray:

@@ -39,7 +39,7 @@ class Forecast(NamedTuple):
         return (
             f"Work: {self.work}\nTime: about {duration(self.seconds)}\n"
             f"Host memory: about {size(self.host_memory)}\nStudy file: about {size(self.disk)}"
-        ) + "\nDevice memory: at most --device-memory on each card, by default a tenth of it or 4 GB" * self.on_card
+        ) + "\nDevice memory: at most --device-memory on each card, 4 GB by default" * self.on_card
 
 
 def forecast(study: Study, tasks: Sequence[Task], runner: Runner) -> Forecast:

@@ -1,16 +1,12 @@
 """Where units are evaluated. Here: on this machine's engine. `cluster` has the other runner."""
 
-import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from gpuens.cores import core_count
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.engine.cost import Shape
-from gpuens.engine.cuda.device import LEAST_DEFAULT_GB
 from gpuens.engine.engine import Engine, Results
 from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Subsets
@@ -58,8 +54,6 @@ def evaluate_unit(
 
 
 class LocalRunner:
-    """A card with memory to spare takes two units at a time, so that it works on one while the other is prepared."""
-
     slots = 1
 
     def __init__(self, procedures: Sequence[Procedure], backend: str, jobs: int | None, memory: float | None) -> None:
@@ -67,8 +61,6 @@ class LocalRunner:
         self._engine.check(procedures)
         self.announcement, self.on_card = self._engine.announcement, self._engine.name == "cuda"
         self.cores = core_count(jobs)
-        self._halves = backend, jobs, self._engine.gigabytes / 2
-        self._overlaps = self._engine.gigabytes >= 2 * LEAST_DEFAULT_GB and not any(p.is_custom for p in procedures)
 
     def seconds(self, problem: Shape, procedures: Sequence[Procedure], subsets: int, consecutive: bool) -> float:
         return self._engine.seconds(problem, procedures, subsets, consecutive)
@@ -76,39 +68,17 @@ class LocalRunner:
     def run(
         self, units: Iterator[Unit], load: Callable[[str], ScoreMatrix], settings: Settings
     ) -> Generator[Event, None, None]:
-        loading = threading.Lock()
-
-        @lru_cache(1)  # the current one, with its statistics
-        def problem_of(dataset: str) -> Problem:
-            return Problem(load(dataset), settings.metric, settings.seed)
-
-        def evaluate(engine: Engine, unit: Unit) -> Event:
+        problems: dict[str, Problem] = {}  # the current one, with its statistics and its copy on the card
+        for unit in units:
             task, part = unit.task, slice(unit.start, unit.stop)
+            outcome: Outcome | InputError
             try:
-                with loading:
-                    problem = problem_of(task.dataset)
-                return unit, evaluate_unit(engine, problem, task.procedures, task.subsets, part, settings.keep_auc)
+                if task.dataset not in problems:
+                    problems.clear()
+                    problems[task.dataset] = Problem(load(task.dataset), settings.metric, settings.seed)
+                outcome = evaluate_unit(
+                    self._engine, problems[task.dataset], task.procedures, task.subsets, part, settings.keep_auc
+                )
             except InputError as error:
-                return unit, error
-
-        if self._overlaps:
-            yield from _in_threads(evaluate, [Engine(*self._halves), Engine(*self._halves)], units)
-        else:
-            yield from (evaluate(self._engine, unit) for unit in units)
-
-
-def _in_threads(
-    evaluate: Callable[[Engine, Unit], Event], idle: list[Engine], units: Iterator[Unit]
-) -> Iterator[Event]:
-    """Keep each engine busy on a thread of its own."""
-    running: dict[Future[Event], Engine] = {}
-    with ThreadPoolExecutor(len(idle)) as threads:
-        while True:
-            while idle and (unit := next(units, None)):
-                engine = idle.pop()
-                running[threads.submit(evaluate, engine, unit)] = engine
-            if not running:
-                return
-            finished = next(as_completed(running))
-            idle.append(running.pop(finished))
-            yield finished.result()
+                outcome = error
+            yield unit, outcome

@@ -12,7 +12,7 @@ from gpuens.data.names import listing
 from gpuens.procedures.registry import Procedure, plugin_sources
 
 #: Raise this with any change that can alter a count. Results of two versions never share a study.
-ARITHMETIC = 3
+ARITHMETIC = 2
 
 _PLAIN = (bool, int, float, str, type(None))
 

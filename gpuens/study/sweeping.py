@@ -63,7 +63,7 @@ def sweep(matrices: Sources, output: PathLike | None = None, **options: Any) -> 
     jobs : int, optional
         CPU cores to use; by default all. With `scheduler`, cores per worker thread; by default 1.
     device_memory : float, optional
-        The most memory to use on a card, in GB; by default a tenth of the card's, and at least 4.
+        The most memory to use on a card, in GB; by default 4.
     devices : "all" or list of int, optional
         Start one Dask worker for each of these cards.
     scheduler : str or distributed.Client, optional

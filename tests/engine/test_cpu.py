@@ -136,7 +136,7 @@ def test_forest_scores_are_distributed_as_scikit_learns(kind, reference):
     expected = np.log2(-IsolationForest(n_estimators=1000, random_state=0).fit(known).score_samples(z))
     forest, everyone = Problem(matrix).statistics.forest, 2 ** len(matrix.names) - 1
     paths = np.array([scores_of(matrix, "iforest", [everyone], seed)[0, 0] for seed in range(40)])
-    found = paths / 100 / forest.usual_path
+    found = paths / 100 / forest.remaining_path[forest.rows]
     standard_error = found.std(axis=0, ddof=1) * np.sqrt(1 / 40 + 1 / 10)  # of our 40 forests and their 10
     assert (np.abs(found.mean(axis=0) - expected) <= 4 * standard_error + 1e-5).all()
 

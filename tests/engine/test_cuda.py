@@ -5,10 +5,10 @@ import threading
 import numpy as np
 import pytest
 
-from gpuens import PROCEDURES, ScoreMatrix, evaluate, sweep
+from gpuens import PROCEDURES, ScoreMatrix, evaluate
 from gpuens.engine.cost import Slowdown
 from gpuens.engine.cpu.scorers import make_scorer
-from gpuens.engine.cuda import card, counting, iforest
+from gpuens.engine.cuda import card, counting
 from gpuens.engine.engine import Engine
 from gpuens.engine.problem import Problem
 from gpuens.errors import BackendError, InputError
@@ -100,7 +100,7 @@ def test_float32_finds_the_very_distances_and_leaves_few_rows_to_float64(host, m
 
     def watched(kernel, *arguments):
         launch(kernel, *arguments)
-        if kernel.name == "knn_streaming":
+        if kernel.name == "knn_redo":
             scores.append(host.download(arguments[-3]))
             queued.append(host.download(arguments[-2])[0])
 
@@ -136,11 +136,6 @@ def test_more_rows_than_shared_memory_holds(cuda, metric):
     assert_same(matrix, "mean:zscore,gaussian", 2, metric=metric)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_weights_of_subsets_side_by_side(cuda, kind):
-    assert_same(make_matrix(kind, width=11), "affinity,irt", range(1400, 1650))
-
-
 def test_narrow_tables(cuda, monkeypatch):
     monkeypatch.setattr("gpuens.engine.problem._TABLE_BYTES", 1)
     assert_same(make_matrix("ties"), "mean:clip1,min:zscore", 12)
@@ -168,24 +163,24 @@ def test_neighbours_without_a_reference(cuda, kind, normals):
     ("kind", "metric"), [*((kind, "auc") for kind in KINDS), ("duplicates", "ap"), ("close", "ap")]
 )
 @pytest.mark.parametrize("reference", [3, 50, 101, 310])
-def test_neighbours_of_consecutive_masks(cuda, kind, metric, reference):
+def test_neighbours_of_consecutive_masks(slow_float64, kind, metric, reference):
     assert_same(make_matrix(kind, 4, 5, 7, reference), "knn:*", range(1 if reference < 100 else 61, 99), metric=metric)
 
 
 @pytest.mark.parametrize(("kind", "normals"), [("duplicates", 12), ("smooth", 83), ("duplicates", 84)])
-def test_neighbours_of_consecutive_masks_without_a_reference(cuda, kind, normals):
+def test_neighbours_of_consecutive_masks_without_a_reference(slow_float64, kind, normals):
     assert_same(make_matrix(kind, 18, normals, 6, None), "knn:*", range(32, 64))
 
 
 @pytest.mark.parametrize("reference", [30, 150])
-def test_neighbours_of_consecutive_masks_beyond_the_range_of_float32(cuda, reference):
+def test_neighbours_of_consecutive_masks_beyond_the_range_of_float32(slow_float64, reference):
     random = np.random.default_rng(0)
     known = random.normal(size=(reference, 6)) * np.tile([[1], [1e-25]], (reference // 2, 1))
     scores = random.normal(size=(16, 6)) * 10.0 ** np.repeat([-28, -24, -19, -14, 0, 17, 18, 27], 2)[:, None]
     assert_same(ScoreMatrix(scores, np.arange(16) % 2, np.r_[known, -known]), "knn:*", range(32, 64))
 
 
-@pytest.mark.parametrize("reference", [60, 1700])
+@pytest.mark.parametrize("reference", [60, 850])
 @pytest.mark.parametrize("kind", ["smooth", "heavy_tails", "duplicates"])
 def test_rough_distances_keep_their_bound_and_few_are_redone(host, monkeypatch, kind, reference):
     problem, masks = Problem(make_matrix(kind, 3, 4, 9, reference)), range(416, 480)
@@ -196,27 +191,13 @@ def test_rough_distances_keep_their_bound_and_few_are_redone(host, monkeypatch, 
         if kernel.name == "knn_sift":
             seen.extend([host.download(arguments[-4]), host.download(arguments[-2])[0]])
 
+    monkeypatch.setattr(host, "slowdown", T4)
     monkeypatch.setattr(host, "launch", watched)
     Engine("cuda").values(problem, resolve("knn:*"), masks)
     make_scorer(problem, resolve("knn:*"))(np.array(masks, np.uint64), exact := np.empty((5, 64, 7)))
     rough, redone = seen
     assert (np.abs(rough - exact) <= exact * (np.bitwise_count(masks)[:, None] + 3) * 2.0**-24).all()
     assert kind != "smooth" or redone < 5
-
-
-@pytest.mark.parametrize(("kind", "reference", "masks"), [("smooth", 7, range(3, 200)), ("ties", 40, range(120, 150))])
-def test_forests_of_consecutive_masks(cuda, kind, reference, masks):
-    assert_same(make_matrix(kind, 5, 6, 8, reference), "iforest", masks)
-
-
-def test_forests_that_overflow_are_grown_again(cuda, monkeypatch):
-    monkeypatch.setattr(iforest, "_ROOMY_MASKS", 2)
-    assert_same(make_matrix("smooth", 5, 6, 6, 20), "iforest", range(7, 40))
-
-
-def test_forests_rank_many_rows_in_parts(cuda, monkeypatch):
-    monkeypatch.setattr(iforest, "_MOST_RANKS", 16)
-    assert_same(make_matrix("duplicates"), "iforest", 3)
 
 
 @pytest.mark.parametrize(("kind", "normals", "reference"), [("duplicates", 600, 50), ("ties", 24, 300)])
@@ -243,18 +224,6 @@ def assert_same_summaries(found, expected):
                 np.testing.assert_allclose(actual, value, tolerance, 1e-10, err_msg=f"{name} {field}")
             else:
                 np.testing.assert_array_equal(actual, value, f"{name} {field}")
-
-
-def test_a_sweep_on_two_threads(cuda, monkeypatch):
-    monkeypatch.setattr("gpuens.study.runners.LEAST_DEFAULT_GB", 0.01)
-    matrices = [make_matrix(width=5, seed=seed) for seed in range(5)]
-    for seed, matrix in enumerate(matrices):
-        matrix.name = f"m{seed}"
-    found, expected = (
-        sweep(matrices, procedures="mean:zscore", backend=name, keep_auc=True) for name in ("cuda", "cpu")
-    )
-    for ours, theirs in zip(found.datasets, expected.datasets, strict=True):
-        np.testing.assert_array_equal(ours.auc("mean:zscore"), theirs.auc("mean:zscore"))
 
 
 @pytest.mark.parametrize("masks", [range(1, 64), np.array([5, 9], np.uint64)], ids=["consecutive", "scattered"])

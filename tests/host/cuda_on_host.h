@@ -130,15 +130,6 @@ void call(void (*kernel)(Types...), void** values) { call(kernel, values, std::i
     }
 
 inline void __syncthreads() { host::wait(host::AT_BLOCK_BARRIER); }
-inline int __syncthreads_or(int vote) {
-    static int votes[1024];
-    votes[threadIdx.x] = vote;
-    __syncthreads();
-    int any = 0;
-    for (unsigned thread = 0; thread < blockDim.x; ++thread) any |= votes[thread];
-    __syncthreads();
-    return any;
-}
 inline void __syncwarp() { host::wait(host::AT_WARP_BARRIER); }
 
 template <class T>

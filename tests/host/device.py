@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 import weakref
 from functools import cache
 from pathlib import Path
@@ -46,11 +45,11 @@ def sanitizer_library():
 class HostDevice(Device):
     description = "host build"
     processors = 1
-    most_shared = 200 << 10
+    most_shared = 99 << 10  # as on an L4
 
     def __init__(self, builds):
         self.memory, self.allocated, self.launched = 1 << 28, 0, []
-        self._builds, self._worker, self._turn = builds, None, threading.Lock()
+        self._builds, self._worker = builds, None
 
     def empty(self, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
@@ -80,11 +79,7 @@ class HostDevice(Device):
     def _free(self, size):
         self.allocated -= size
 
-    def _launch(self, *launch):
-        with self._turn:
-            self._run(*launch)
-
-    def _run(self, kernel, grid, threads, shared, arguments):
+    def _launch(self, kernel, grid, threads, shared, arguments):
         self.launched.append(kernel)
         if not self._worker:
             settings = {"LD_PRELOAD": sanitizer_library(), "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=16"}

@@ -52,13 +52,7 @@ def _masks(text: str, output: str) -> list[int]:
 @options.seed
 @options.backend
 @options.jobs
-@click.option(
-    "--device-memory",
-    type=_POSITIVE,
-    metavar="GB",
-    show_default="a tenth of it, at least 4",
-    help="The most to use on a card.",
-)
+@click.option("--device-memory", type=_POSITIVE, metavar="GB", show_default="4", help="The most to use on a card.")
 @click.option("--devices", metavar="0,1|all", help="Use several cards, through Dask.")
 @options.scheduler
 @click.option("--shard", metavar="I/N", help="Do part I of N, for `gpuens merge`.")

@@ -1,8 +1,5 @@
 """Isolation forests. The score is minus the total path length, in fixed point.
 
-A batch of subsets grows its trees together. A node is grown once for all the subsets that share it, and they part ways
-only where some lack the detector that it splits on.
-
 A set of rows is a vector of bits: with n bytes, row n × k + j is bit k of byte j. Growing a tree splits the set of its
 sampled rows. The test rows, a tile of 512 at a time, then take each split together, as one AND with the set of the rows
 up to the threshold. So a split costs a few instructions, however many rows reach it.
@@ -17,60 +14,53 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuens.engine.cpu.rows import Rows, Score, normalised
-from gpuens.jit import ONE, aligned, inline, lean, lowest_bit, popcount
-from gpuens.procedures.forest import DETECTOR_AT, FRACTION, MOST_ROWS, TREES, Forest, single_precision
+from gpuens.jit import ONE, aligned, inline, lean, list_members, lowest_bit, mix, popcount
+from gpuens.procedures.forest import MOST_ROWS, PATH_BITS, TREES, Forest, single_precision
 from gpuens.procedures.registry import Procedure
 from gpuens.vectors import bits, greatest, least, load, maximum, minimum, splat, store, view, where
 
-SUBSETS_TOGETHER = 256
+SUBSETS_TOGETHER = 32
 
-_SUBSET_WORDS = SUBSETS_TOGETHER // 64
 _SAMPLE_BYTES, _SAMPLE_WORDS = MOST_ROWS // 8, MOST_ROWS // 64
 _TILE = 512
 _TILE_BYTES = _TILE // 8
 _LEVELS = 8
+_TREES_TOGETHER = 10
 _CONSTANT = np.float32(1e-7)
 
 # A detector's ascending values, padded with inf, and pivots for a search in three steps among eight.
 _COLUMN = [("top", "f4", 8), ("middle", "f4", _TILE // 8), ("values", "f4", _TILE)]
 _SAMPLED_COLUMN = np.dtype([*_COLUMN, ("ranks", "i1", MOST_ROWS)])  # ranks − 128, as comparisons are signed
+_SUBSET = np.dtype([("key", "u8"), ("count", "u8"), ("next_split", "u8"), ("start", "u8"), ("members", "u1", 64)])
 _NODE = np.dtype(
     [
         ("rows", "u8", _SAMPLE_WORDS),
-        ("subsets", "u8", _SUBSET_WORDS),
         ("left", "u8", _SAMPLE_WORDS),
+        ("random", "u8"),
         ("cut", "f4"),
-        *((name, "u4") for name in ("source", "draw", "number", "size", "left_size")),
-        *((name, "u1") for name in ("depth", "attempt", "detector", "lowest", "highest", "below")),
+        *((name, "u4") for name in ("subset", "number", "size", "left_size", "detector")),
+        *((name, "u1") for name in ("lowest", "highest", "below")),
     ],
     align=True,
 )
-# A tree's i-th split takes the set of rows `source`, and makes the sets 2i + 2 and 2i + 3. Set 1 holds all rows.
-_SPLIT = np.dtype(
-    [
-        ("cut", "f4"),
-        *((name, "u4") for name in ("source", "users_end", "left_path", "right_path")),
-        *((name, "u1") for name in ("detector", "depth", "left_bottom", "right_bottom")),
-    ]
-)
+_SPLIT = np.dtype([("cut", "f4"), ("node", "u1"), ("detector", "u1"), ("depth", "u2")])
 
 
 class _Trees(NamedTuple):
-    """The forests of a batch of subsets, tree after tree."""
+    """The forests of a few subsets, tree after tree. Each tree has `MOST_ROWS` places in `splits` and `paths`."""
 
     splits: np.ndarray
     ends: np.ndarray  # where each tree's splits end
-    users: np.ndarray  # the subsets that have each split
+    paths: np.ndarray  # the path lengths at the bottom
 
 
 class _Walk(NamedTuple):
-    """Working space for a tile and a tree."""
+    """Working space for a tile."""
 
     prefixes: np.ndarray  # (detectors, _TILE + 1, bytes): the sets of its lowest rows
-    places: np.ndarray  # where in `prefixes` each split finds the rows up to its cut
-    reaching: np.ndarray  # (sets, bytes)
-    bottoms: np.ndarray  # (subsets, _TILE): where each row ended
-    paths: np.ndarray  # (subsets, MOST_ROWS): the path lengths at the bottom
+    places: np.ndarray  # where in `prefixes` each of a tree's splits finds the rows up to its cut
+    reaching: np.ndarray  # (nodes, bytes)
+    bottoms: np.ndarray  # where each row ended, in a few trees
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
@@ -79,38 +69,33 @@ def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
     padded = np.pad(values, ((0, 0), (0, -count % _TILE)), constant_values=np.inf)
     tiles = padded.reshape(width, -1, _TILE).swapaxes(0, 1)
     order = tiles.argsort(axis=2).astype(np.uint16, order="C")
-    forest = rows.statistics.forest
+    forest, keys = rows.statistics.forest, rows.statistics.keys
     tested = _columns(np.take_along_axis(tiles, order, axis=2), np.dtype(_COLUMN))
     sampled = _columns(forest.ascending, _SAMPLED_COLUMN)
     sampled["ranks"] = (forest.ranks ^ 128).view(np.int8)
 
     def score(masks: np.ndarray, out: np.ndarray) -> None:
         together = min(len(masks), SUBSETS_TOGETHER)
-        most = together * forest.rows  # splits of one tree; pages that stay unused cost nothing
-        trees = _Trees(np.empty(TREES * most, _SPLIT), np.empty(TREES, np.int64), np.empty(TREES * most, np.uint8))
-        nodes = aligned((2, most + 3), _NODE)
+        trees = _Trees(
+            np.empty(together * TREES * MOST_ROWS, _SPLIT),
+            np.empty(together * TREES, np.uint64),
+            np.empty(together * TREES * MOST_ROWS, np.uint32),
+        )
+        subsets, nodes = np.empty(together, _SUBSET), aligned((2, together * MOST_ROWS + 2), _NODE)
         walk = _Walk(
             aligned((width, _TILE + 1, _TILE_BYTES), np.uint8),
-            np.empty(most, np.uint32),
-            aligned((max(2 * most + 2, _TILE), _TILE_BYTES), np.uint8),
-            aligned((together, _TILE), np.uint8),
-            np.empty((together, MOST_ROWS), np.uint32),
+            np.empty(MOST_ROWS, np.uint32),
+            aligned((_TILE, _TILE_BYTES), np.uint8),
+            aligned((_TREES_TOGETHER * _TILE,), np.uint8),
         )
+        totals = np.zeros((len(masks), count), np.uint32)
         for start in range(0, len(masks), together):
-            some = masks[start : start + together]
-            totals = np.zeros((len(some), count), np.uint32)
-            _grow_forests(forest, sampled, _holders(some, width), len(some), nodes, trees)
-            _walk_forests(tested, order, trees, forest.paths[0, -1], walk, totals)
-            np.negative(totals, out=out[0, start : start + together], dtype=np.float64)
+            part = slice(start, start + together)
+            _grow_forests(forest, sampled, keys, masks[part], subsets, nodes, trees)
+            _walk_forests(tested, order, trees, walk, totals[part])
+        np.negative(totals, out=out[0], dtype=np.float64)
 
     return score
-
-
-def _holders(masks: np.ndarray, width: int) -> np.ndarray:
-    """Return, for each detector, the set of the subsets that hold it."""
-    padded = np.pad(masks, (0, SUBSETS_TOGETHER - len(masks)))
-    held = (padded >> np.arange(width, dtype=np.uint64)[:, None] & ONE).astype(bool)
-    return np.packbits(held, axis=1, bitorder="little").view("<u8")
 
 
 def _columns(ascending: np.ndarray, record: np.dtype) -> np.ndarray:
@@ -131,59 +116,88 @@ def _count_up_to(column: Any, cut: np.float32) -> int:
 
 @lean
 def _grow_forests(
-    forest: Forest, sampled: np.ndarray, holders: np.ndarray, subsets: int, nodes: np.ndarray, trees: _Trees
+    forest: Forest,
+    sampled: np.ndarray,
+    keys: np.ndarray,
+    masks: np.ndarray,
+    subsets: np.ndarray,
+    nodes: np.ndarray,
+    trees: _Trees,
 ) -> None:
-    """Grow one tree of all the subsets at a time, in rounds. Each round tries one detector at each waiting node."""
-    split = user = 0
-    for tree in range(TREES):
-        root = nodes[0, 0]
-        root.rows[:], root.subsets[:] = 0, 0
-        for row in range(forest.rows):
-            root.rows[row % _SAMPLE_BYTES // 8] |= ONE << np.uint64(row % 8 * 8 + row // _SAMPLE_BYTES)
-        for subset in range(subsets):
-            root.subsets[subset // 64] |= ONE << np.uint64(subset % 64)
-        root.source, root.number, root.depth, root.size, root.attempt = 1, 1, 0, forest.rows, 0
-        first, waiting, turn = split, 1, 0
-        while waiting:
-            present = nodes[turn, :waiting]
-            _draw_cuts(sampled[tree % len(sampled)], forest.draws[tree], holders, present)
-            waiting, split, user = _split(forest, holders, present, nodes[1 - turn], trees, first, split, user)
-            turn = 1 - turn
-        trees.ends[tree] = split
+    """Grow one tree of each subset at a time, level by level. `nodes` holds a level's nodes of two rows or more."""
+    for at, mask in enumerate(masks):
+        subsets[at].count = list_members(mask, subsets[at].members)
+    everyone = nodes[1, 0].rows
+    everyone[:] = 0
+    for row in range(forest.rows):
+        everyone[row % _SAMPLE_BYTES // 8] |= ONE << np.uint64(row % 8 * 8 + row // _SAMPLE_BYTES)
+    all_rows = load(everyone, 0, _SAMPLE_WORDS)
+    for number in range(TREES):
+        for at in range(len(masks)):
+            subset, root, key = subsets[at], nodes[0, at], np.uint64(number)
+            for detector in subset.members[: subset.count]:
+                key += keys[detector]
+            subset.key = mix(key)
+            subset.start = subset.next_split = (at * TREES + number) * MOST_ROWS
+            trees.paths[subset.start] = forest.remaining_path[forest.rows]
+            root.subset, root.number, root.size = at, 1, forest.rows
+            store(root.rows, 0, all_rows)
+        columns, count = sampled[number % len(sampled)], len(masks)
+        for depth in range(forest.depth):
+            level = nodes[depth % 2, :count]
+            _draw_cuts(columns, subsets, level)
+            count = _split(forest.remaining_path, subsets, level, depth, nodes[1 - depth % 2], trees)
+        for at in range(len(masks)):
+            trees.ends[at * TREES + number] = subsets[at].next_split
 
 
 @inline
-def _is_any(words: Any) -> bool:
-    return bits(words != 0) != 0
+def _draw_cuts(columns: np.ndarray, subsets: np.ndarray, level: np.ndarray) -> None:
+    """Give each node a detector that varies on its rows, a threshold (NaN if there is none) and the rows up to that.
 
-
-@inline
-def _draw_cuts(columns: np.ndarray, draws: np.ndarray, holders: np.ndarray, nodes: np.ndarray) -> None:
-    """Give each node the next detector that one of its subsets holds, a threshold and the rows up to that.
-
-    The threshold is NaN if that detector does not vary on the node's rows. Each step is a loop of its own. The
-    processor then overlaps many nodes, where one long chain would stall it.
+    Each step is a loop of its own. The processor then overlaps many nodes, where one long chain would stall it.
     """
-    for node in nodes:
-        subsets, attempt, own = load(node.subsets, 0, _SUBSET_WORDS), node.attempt, draws[node.number]
-        while attempt + 1 < len(own) and not _is_any(
-            subsets & load(holders[own[attempt] >> DETECTOR_AT], 0, _SUBSET_WORDS)
-        ):
-            attempt += 1
-        node.draw, node.detector, node.attempt = own[attempt], own[attempt] >> DETECTOR_AT, attempt + 1
-    for node in nodes:
+    for node in level:
+        subset = subsets[node.subset]
+        node.random = mix(subset.key + np.uint64(node.number) * np.uint64(64))
+        node.detector = subset.members[_pick(node.random, subset.count)]
+    for node in level:
         _find_extremes(columns[node.detector], node)
-    for node in nodes:
+    for node in level:
         _cut(columns[node.detector], node)
-    for node in nodes:
+        if np.isnan(node.cut):
+            _try_others(columns, subsets[node.subset], node)
+    for node in level:
         node.below = _count_up_to(columns[node.detector], node.cut)
-    for node in nodes:
+    for node in level:
         _find_left(columns[node.detector], node)
-    for node in nodes:
+    for node in level:
         size = 0
         for word in range(_SAMPLE_WORDS):
             size += popcount(node.left[word])
         node.left_size = size
+
+
+@inline
+def _try_others(columns: np.ndarray, subset: Any, node: Any) -> None:
+    untried = np.uint64(0)
+    for detector in subset.members[: subset.count]:
+        untried |= ONE << np.uint64(detector)
+    for attempt in range(1, np.int64(subset.count)):
+        untried ^= ONE << np.uint64(node.detector)
+        node.random, rest = mix(subset.key + np.uint64(np.int64(node.number) * 64 + attempt)), untried
+        for _ in range(_pick(node.random, popcount(untried))):
+            rest &= rest - ONE
+        node.detector = lowest_bit(rest)
+        _find_extremes(columns[node.detector], node)
+        _cut(columns[node.detector], node)
+        if not np.isnan(node.cut):
+            return
+
+
+@inline
+def _pick(random: np.uint64, count: int) -> np.uint64:
+    return ((random >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)
 
 
 @inline
@@ -201,7 +215,7 @@ def _find_extremes(column: Any, node: Any) -> None:
 @inline
 def _cut(column: Any, node: Any) -> None:
     low, high = column.values[node.lowest], column.values[node.highest]
-    cut = low + np.float32(np.int32(node.draw & FRACTION)) * np.float32(2.0**-DETECTOR_AT) * (high - low)
+    cut = low + np.float32(np.int32(node.random & np.uint64(0xFFFFFF))) * np.float32(2.0**-24) * (high - low)
     node.cut = (cut if cut < high else low) if high > low + _CONSTANT else np.float32(np.nan)
 
 
@@ -216,77 +230,42 @@ def _find_left(column: Any, node: Any) -> None:
 
 @lean
 def _split(
-    forest: Forest,
-    holders: np.ndarray,
-    nodes: np.ndarray,
-    following: np.ndarray,
-    trees: _Trees,
-    first: int,
-    at: int,
-    user: int,
-) -> tuple[int, int, int]:
-    """Record a round's splits from `at` on, with both children as leaves, and list the nodes for the next round.
-
-    Those are the children of two rows or more, and each node again for its subsets that did not take the split.
-    Returns their number, and where the splits and their users now end.
-    """
-    waiting = 0
-    for node in nodes:
+    remaining_path: np.ndarray, subsets: np.ndarray, level: np.ndarray, depth: int, following: np.ndarray, trees: _Trees
+) -> np.int64:
+    """Record a level's splits, and make both children leaves. List and count those that the next level may split."""
+    opened = np.uint64(0)
+    for node in level:
+        if np.isnan(node.cut):
+            continue
         # Everything is read before anything is written, so that no load waits for the address of a store.
-        cut, number, depth, detector = node.cut, np.int64(node.number), np.int64(node.depth), node.detector
+        owner, cut, number, detector = node.subset, node.cut, np.int64(node.number), node.detector
         rows, left = load(node.rows, 0, _SAMPLE_WORDS), load(node.left, 0, _SAMPLE_WORDS)
-        source, attempt, size, left_size = node.source, node.attempt, np.int64(node.size), np.int64(node.left_size)
-        subsets = load(node.subsets, 0, _SUBSET_WORDS)
-        takers = subsets & load(holders[detector], 0, _SUBSET_WORDS)
-        if _is_any(takers) and not np.isnan(cut):
-            subsets ^= takers
-            split, made, below = trees.splits[at], 2 * (at - first) + 2, _LEVELS - 1 - depth
-            split.cut, split.source, split.detector, split.depth = cut, source, detector, depth
-            split.left_path, split.left_bottom = forest.paths[depth + 1, left_size], np.uint8(2 * number << below)
-            split.right_path = forest.paths[depth + 1, size - left_size]
-            split.right_bottom = np.uint8(2 * number + 1 << below)
-            for side, (part, part_size) in enumerate(((left, left_size), (rows ^ left, size - left_size))):
-                _put(following[waiting], part, takers, made + side, 2 * number + side, depth + 1, part_size, 0)
-                waiting += int((part_size > 1) & (depth + 1 < forest.depth))
-            store(node.subsets, 0, takers)
-            user = _list_users(node.subsets, trees.users, user)
-            split.users_end, at = user, at + 1
-        _put(following[waiting], rows, subsets, source, number, depth, size, attempt)
-        waiting += _is_any(subsets) & (attempt < len(holders))
-    return waiting, at, user
+        left_size, right_size = np.uint64(node.left_size), np.uint64(node.size - node.left_size)
+        start, at = subsets[owner].start, subsets[owner].next_split
+        sides = (left, left_size, remaining_path[left_size]), (rows ^ left, right_size, remaining_path[right_size])
 
-
-@inline
-def _put(node: Any, rows: Any, subsets: Any, source: int, number: int, depth: int, size: int, attempt: int) -> None:
-    store(node.rows, 0, rows)
-    store(node.subsets, 0, subsets)
-    node.source, node.number, node.depth, node.size, node.attempt = source, number, depth, size, attempt
-
-
-@inline
-def _list_users(words: np.ndarray, users: np.ndarray, end: int) -> int:
-    occupied = bits(load(words, 0, _SUBSET_WORDS) != 0)
-    while occupied:
-        word = lowest_bit(occupied)
-        rest, occupied = words[word], occupied & occupied - ONE
-        while rest:
-            users[np.uint64(end)], end, rest = 64 * word + lowest_bit(rest), end + 1, rest & rest - ONE
-    return end
+        split, subsets[owner].next_split = trees.splits[at], at + ONE
+        split.cut, split.node, split.detector, split.depth = cut, number, detector, depth
+        for side, (part, size, further) in enumerate(sides):
+            bottom = np.uint8(2 * number + side << _LEVELS - 1 - depth)
+            trees.paths[start + bottom] = ((depth + 1) << PATH_BITS) + further
+            child = following[opened]
+            child.subset, child.number, child.size = owner, 2 * number + side, size
+            store(child.rows, 0, part)
+            opened += np.uint64(size > 1)
+    return np.int64(opened)
 
 
 @lean
-def _walk_forests(
-    tested: np.ndarray, order: np.ndarray, trees: _Trees, unsplit_path: int, walk: _Walk, totals: np.ndarray
-) -> None:
+def _walk_forests(tested: np.ndarray, order: np.ndarray, trees: _Trees, walk: _Walk, totals: np.ndarray) -> None:
     for tile in range(len(order)):
         _list_prefixes(order[tile], walk)
-        walk.bottoms[:], start, user = 0, 0, np.uint64(0)
-        for end in trees.ends:
-            walk.paths[:, 0] = unsplit_path
-            user = _walk(tested[tile], trees.splits[start:end], trees.users, user, walk)
-            for subset in range(len(totals)):
-                _add_paths(walk.paths[subset], walk.bottoms[subset], totals[subset, tile * _TILE : (tile + 1) * _TILE])
-            start = end
+        for first in range(0, len(totals) * TREES, _TREES_TOGETHER):
+            for k in range(_TREES_TOGETHER):
+                splits = trees.splits[(first + k) * MOST_ROWS : np.int64(trees.ends[first + k])]
+                _walk(tested[tile], splits, walk.prefixes, walk.places, walk.reaching, walk.bottoms[k * _TILE :])
+            total = totals[first // TREES, tile * _TILE : (tile + 1) * _TILE]
+            _add_paths(trees.paths[first * MOST_ROWS :], walk.bottoms, total)
 
 
 @inline
@@ -305,32 +284,28 @@ def _list_prefixes(order: np.ndarray, walk: _Walk) -> None:
 
 
 @inline
-def _walk(columns: np.ndarray, splits: np.ndarray, users: np.ndarray, user: np.uint64, walk: _Walk) -> np.uint64:
-    """Send a tile down one tree. A subset's `bottoms` collects who went right at each level, the last first."""
-    prefixes, places, reaching, bottoms, paths = walk
+def _walk(
+    columns: np.ndarray,
+    splits: np.ndarray,
+    prefixes: np.ndarray,
+    places: np.ndarray,
+    reaching: np.ndarray,
+    bottoms: np.ndarray,
+) -> None:
+    """Send a tile down one tree. `bottoms` first collects who went right at each level, the last level first."""
+    for depth in range(_LEVELS):
+        store(bottoms, depth * _TILE_BYTES, splat(np.uint8(0), _TILE_BYTES))
     for i in range(len(splits)):
         split = splits[i]
         places[i] = (split.detector * (_TILE + 1) + _count_up_to(columns[split.detector], split.cut)) * _TILE_BYTES
     for i in range(len(splits)):
-        rows = load(reaching, np.int64(splits[i].source) * _TILE_BYTES, _TILE_BYTES)
+        node, turns = np.int64(splits[i].node), (_LEVELS - 1 - np.int64(splits[i].depth)) * _TILE_BYTES
+        rows = load(reaching, node * _TILE_BYTES, _TILE_BYTES)
         left = rows & load(prefixes, places[i], _TILE_BYTES)
-        store(reaching, (2 * i + 2) * _TILE_BYTES, left)
-        store(reaching, (2 * i + 3) * _TILE_BYTES, rows ^ left)
-    for i in range(len(splits)):
-        split, right = splits[i], load(reaching, (2 * i + 3) * _TILE_BYTES, _TILE_BYTES)
-        level, end = (_LEVELS - 1 - np.int64(split.depth)) * _TILE_BYTES, np.uint64(split.users_end)
-        left_bottom, right_bottom, left_path, right_path = (
-            split.left_bottom,
-            split.right_bottom,
-            split.left_path,
-            split.right_path,
-        )
-        while user < end:
-            subset, user = users[user], user + ONE
-            turns = subset * _TILE + level
-            store(bottoms, turns, load(bottoms, turns, _TILE_BYTES) | right)
-            paths[subset, left_bottom], paths[subset, right_bottom] = left_path, right_path
-    return user
+        store(reaching, 2 * node * _TILE_BYTES, left)
+        store(reaching, (2 * node + 1) * _TILE_BYTES, rows ^ left)
+        store(bottoms, turns, load(bottoms, turns, _TILE_BYTES) | rows ^ left)
+    _transpose(bottoms)
 
 
 @inline
@@ -348,9 +323,8 @@ def _transpose(sets: np.ndarray) -> None:
 
 @inline
 def _add_paths(paths: np.ndarray, bottoms: np.ndarray, total: np.ndarray) -> None:
-    """Add one subset's path lengths in a tree to its rows' totals, and clear `bottoms` for the next."""
-    _transpose(bottoms)
     for row in range(len(total)):
-        total[row] += paths[bottoms[row]]
-    for level in range(_LEVELS):
-        store(bottoms, level * _TILE_BYTES, splat(np.uint8(0), _TILE_BYTES))
+        lengths = total[row]
+        for k in range(_TREES_TOGETHER):
+            lengths = np.uint32(lengths + paths[k * MOST_ROWS + bottoms[k * _TILE + row]])
+        total[row] = lengths

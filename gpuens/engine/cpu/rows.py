@@ -33,6 +33,9 @@ class Learned(Protocol):
     def forest(self) -> Forest: ...
 
     @property
+    def keys(self) -> np.ndarray: ...
+
+    @property
     def group_order(self) -> np.ndarray: ...
 
 

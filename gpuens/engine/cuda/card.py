@@ -19,12 +19,12 @@ from numpy.typing import DTypeLike
 
 from gpuens.engine.cost import Slowdown
 from gpuens.engine.cuda import source
-from gpuens.engine.cuda.device import LEAST_DEFAULT_GB, SHARED_BYTES, Array, Device, DeviceMemoryError
+from gpuens.engine.cuda.device import SHARED_BYTES, Array, Device, DeviceMemoryError
 from gpuens.errors import BackendError
 
+DEFAULT_GB = 4.0
 _OLDEST_ARCHITECTURE = 75
-_DEFAULT_SHARE_OF_MEMORY = 0.1
-_H100_MULTIPLY_ADDS = {"float": 33e12, "double": 16.5e12}  # per second, in `multiply_`
+_H100_MULTIPLY_ADDS = {"float": 33e12, "double": 16.5e12}  # per second, by the data sheet
 _TIMED_THREADS, _TIMED_MULTIPLY_ADDS = 2048, 16_384  # per processor, and per thread
 _SHARE_OF_FREE_MEMORY = 0.8
 
@@ -35,7 +35,7 @@ def open_card(gigabytes: float | None = None) -> Device:
     """Return CuPy's current card, or raise a `BackendError` that says why there is none and what would help."""
     cupy = _import_cupy()
     try:
-        return Card(cupy, gigabytes)
+        return Card(cupy, DEFAULT_GB if gigabytes is None else gigabytes)
     except BackendError:
         raise
     except Exception as error:  # CuPy loads some of its libraries only now
@@ -134,21 +134,19 @@ def _function(cupy: Any, card: int, kernel: source.Kernel) -> Any:
 
 
 class Card(Device):
-    """Each has a stream and a pool of memory of its own, and may be used from any one thread at a time."""
-
-    def __init__(self, cupy: Any, gigabytes: float | None) -> None:
-        self._cupy, self._card, self.stream = cupy, cupy.cuda.Device(), cupy.cuda.Stream.null
-        with self._in_use():
+    def __init__(self, cupy: Any, gigabytes: float) -> None:
+        self._cupy = cupy
+        with self._errors():
+            self._card = cupy.cuda.Device()
             facts = cupy.cuda.runtime.getDeviceProperties(self._card.id)
-            (free, total), self.stream = self._card.mem_info, cupy.cuda.Stream(non_blocking=True)
+            free = self._card.mem_info[0]
         self.description = _describe(facts)
         if 10 * facts["major"] + facts["minor"] < _OLDEST_ARCHITECTURE:
             raise BackendError(f"The CUDA device ({self.description}) is older than sm_{_OLDEST_ARCHITECTURE}.")
         self.processors, self.most_shared = facts["multiProcessorCount"], facts["sharedMemPerBlockOptin"]
-        wanted = 1e9 * gigabytes if gigabytes else max(1e9 * LEAST_DEFAULT_GB, _DEFAULT_SHARE_OF_MEMORY * total)
-        self.memory = max(1, int(min(wanted, _SHARE_OF_FREE_MEMORY * free)))
+        self.memory = max(1, int(min(gigabytes * 1e9, _SHARE_OF_FREE_MEMORY * free)))
         self._pool = cupy.cuda.MemoryPool()
-        with self._in_use():
+        with self._errors():
             self._pool.set_limit(self.memory)
         try:  # a missing NVRTC shows only at the first compilation
             self.compile(source.Kernel("prepare.cu", "count_up"))
@@ -160,54 +158,52 @@ class Card(Device):
         self.slowdown = _measured[self._card.id]
 
     def _multiply_adds(self, kind: str) -> float:
-        """Measure how many of them the card does in a second. On an H100 that takes a millisecond."""
+        """Measure how many of them the card does in a second. It takes some milliseconds."""
         kernel, threads = source.Kernel("prepare.cu", f"multiply_{kind}"), _TIMED_THREADS * self.processors
-        with self._in_use():
-            events = []
-            for _ in range(3):
+        with self._errors():
+            events = [self._cupy.cuda.Event() for _ in range(3)]
+            for event in events:
                 self.for_each(kernel, threads, _TIMED_MULTIPLY_ADDS, None)
-                events.append(self.stream.record(self._cupy.cuda.Event()))
-            self.stream.synchronize()
+                event.record()
+            events[-1].synchronize()
             milliseconds = min(self._cupy.cuda.get_elapsed_time(*pair) for pair in pairwise(events))
         return 1e3 * threads * _TIMED_MULTIPLY_ADDS / milliseconds
 
     def compile(self, kernel: source.Kernel) -> Any:
         """Return a kernel's function. CuPy keeps compiled code on disk."""
-        with self._in_use():
+        with self._card:  # each thread has a current card of its own
             return _function(self._cupy, self._card.id, kernel)
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
-        with self._in_use(), self._cupy.cuda.using_allocator(self._pool.malloc):
+        with self._errors(), self._cupy.cuda.using_allocator(self._pool.malloc):
             return self._cupy.empty(shape, dtype)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
-        with self._in_use(), self._cupy.cuda.using_allocator(self._pool.malloc):
+        with self._errors(), self._cupy.cuda.using_allocator(self._pool.malloc):
             return self._cupy.zeros(shape, dtype)
 
     def upload(self, values: np.ndarray) -> Array:
-        with self._in_use(), self._cupy.cuda.using_allocator(self._pool.malloc):
+        with self._errors(), self._cupy.cuda.using_allocator(self._pool.malloc):
             return self._cupy.asarray(values, order="C")
 
     def download(self, values: Array) -> np.ndarray:
-        with self._in_use():
+        with self._errors():
             return values.get()
 
     def _launch(
         self, kernel: source.Kernel, grid: tuple[int, int], threads: int, shared: int, arguments: tuple
     ) -> None:
-        with self._in_use():
+        with self._errors():
             function = _function(self._cupy, self._card.id, kernel)
             if shared > SHARED_BYTES:
                 function.max_dynamic_shared_size_bytes = self.most_shared
             function(grid, (threads,), arguments, shared_mem=shared)
 
     @contextmanager
-    def _in_use(self) -> Iterator[None]:
-        """Make this card and its stream the current ones, and turn CuPy's errors into ours."""
+    def _errors(self) -> Iterator[None]:
         cuda = self._cupy.cuda
         try:
-            with self._card, self.stream:
-                yield
+            yield
         except cuda.memory.OutOfMemoryError as error:
             raise DeviceMemoryError(str(error)) from error
         except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError, cuda.compiler.CompileException) as error:

@@ -11,7 +11,6 @@ from gpuens.engine.cuda.source import Kernel, parameters
 
 Array = Any  # on the device; it can be sliced along its first axis and reshaped
 
-LEAST_DEFAULT_GB = 4.0
 SHARED_BYTES = 48 << 10  # on every card
 _MOST_BLOCKS = (2**31 - 1, 65535)
 _THREADS = 128

@@ -1,7 +1,7 @@
-"""Launches the knn kernels, by one of three routes.
+"""Launches the knn kernels: kernels/knn.cu or, on cards whose float64 is slow, a route that is float32 first.
 
-Consecutive masks share most of their work in float32 (kernels/knn_packets.cu). Others are done in float64 (knn.cu) or,
-on cards where that is slow, in float32 first (knn_float.cu). Both float32 routes queue their doubts for knn.cu.
+There, consecutive masks share most of their work (knn_packets.cu), and others take knn_float.cu. Both queue the rows
+that are in doubt, to be redone in float64.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,8 @@ from gpuens.procedures.registry import NEIGHBOURS
 _RANKS = len(NEIGHBOURS)
 _FEW = 100
 _SLOTS = (4, 7, 10, 14, 17, 20, 28, 40, 54)  # distances per lane
-_STREAMING_ROOM = 32 * 17  # distances of shared memory per warp
+_STREAMING_SLOTS = 16
+_STREAMING_ROOM = 32 * (_STREAMING_SLOTS + 1)  # distances of shared memory per warp
 _WARPS = 4
 _RUN = 32
 _LARGEST_FLOAT = 1e18
@@ -27,7 +28,6 @@ _REDOING_BLOCKS_PER_PROCESSOR = 8
 _PACKET, _OCTET, _QUAD, _BINS = 32, 8, 4, 48  # as in the kernels
 _PACKET_WARPS = range(4, 17)
 _PACKETS_PER_WARP = 16
-_MOST_PACKET_SHARED = 195 << 10  # an H100 then has 60 KB of cache left for the terms
 _MOST_SIFTED_ROWS = 1 << 15  # a row in doubt is compared with all anomalies
 _FILTER_BYTES_PER_ANOMALY = 8  # with fewer, too many rows seem to be in doubt
 
@@ -37,7 +37,7 @@ _Launch = Callable[[slice, Array], None]  # from some of a job's masks to their 
 def run(job: Job) -> None:
     rows, known = job.problem.rows, job.problem.reference_rows
     slots = next((slots for slots in _SLOTS if 32 * slots >= known), None)
-    if slots and _packets_pay(job, slots):
+    if job.device.slow_float64 and slots and _packets_pay(job, slots):
         launch, extra_bytes = _in_packets(job, slots), 4 * _RANKS + 5
     elif job.device.slow_float64 and known > _FEW:
         launch, extra_bytes = _float32_first(job, slots), 4
@@ -65,19 +65,19 @@ def _reference(job: Job, multiple: int) -> Array:
     return job.resident.array(f"reference {multiple}", lambda: _padded(statistics.reference_zscores, multiple, filler))
 
 
-def _exactly(job: Job, values: Array, masks: Array, scores: Array, queued: Array = None, queue: Array = None) -> None:
-    """Score all rows in float64, or those in a queue."""
-    problem, known = job.problem, job.problem.reference_rows
-    name, multiple, room, threads = ("few", 8, 0, 1) if known <= _FEW else ("streaming", 128, _STREAMING_ROOM, 32)
-    reference, blocks = _reference(job, multiple), _blocks(problem.rows, len(masks), 1, threads)
-    job.device.launch(
-        Kernel("knn.cu", f"knn_{name}").given(SLOTS=_SLOTS[0]),
-        blocks if queue is None else min(blocks, _REDOING_BLOCKS_PER_PROCESSOR * job.device.processors),
-        32 * _WARPS,
-        8 * room * _WARPS,
-        *(values, problem.rows, reference, known, reference.shape[1], not problem.matrix.has_reference),
-        *(masks, len(masks), scores, queued, queue),
-    )
+def _redo(job: Job, values: Array, masks: Array, scores: Array, *queue: Array) -> None:
+    """Score the rows in a queue in float64."""
+    device, rows, known = job.device, job.problem.rows, job.problem.reference_rows
+    reference, skipped = _reference(job, 8 if known <= _FEW else 128), not job.problem.matrix.has_reference
+    if known <= _FEW:
+        kernel, room, threads = Kernel("knn.cu", "knn_redo_few"), 0, 1
+        arguments: tuple = known, reference.shape[1], skipped, masks, len(masks), 1
+    else:
+        kernel, room, threads = Kernel("knn_float.cu", "knn_redo"), _STREAMING_ROOM, 32
+        arguments = reference.shape[1], skipped, masks, len(masks)
+    blocks = min(_blocks(rows, len(masks), 1, threads), _REDOING_BLOCKS_PER_PROCESSOR * device.processors)
+    shape = blocks, 32 * _WARPS, 8 * room * _WARPS
+    device.launch(kernel.given(SLOTS=_SLOTS[0]), *shape, values, rows, reference, *arguments, scores, *queue)
 
 
 def _empty_queue(job: Job, subsets: int) -> tuple[Array, Array]:
@@ -85,16 +85,24 @@ def _empty_queue(job: Job, subsets: int) -> tuple[Array, Array]:
 
 
 def _in_float64(job: Job, slots: int | None) -> _Launch:
-    problem, values = job.problem, job.resident.normalised(job.procedures[0])
-    if not slots or problem.reference_rows <= _FEW:
-        return lambda part, scores: _exactly(job, values, job.masks[part], scores)
-    kernel, reference = Kernel("knn.cu", "knn_in_registers").given(SLOTS=slots), _reference(job, 32 * slots)
-    tables = values, problem.rows, reference, problem.reference_rows, 32 * slots, not problem.matrix.has_reference
+    problem, rows, known = job.problem, job.problem.rows, job.problem.reference_rows
+    # The kernel, the multiple it pads the reference to, its shared doubles per warp, and its threads per row and run.
+    if known <= _FEW:
+        name, multiple, room, threads, run = "few", 8, 0, 1, 1
+    elif slots:
+        name, multiple, room, threads, run = "in_registers", 32 * slots, 32, 32, _RUN
+    else:
+        name, multiple, room, threads, run = "streaming", 128, _STREAMING_ROOM, 32, 1
+    kernel, reference = (
+        Kernel("knn.cu", f"knn_{name}").given(SLOTS=slots or _STREAMING_SLOTS),
+        _reference(job, multiple),
+    )
+    values, skipped = job.resident.normalised(job.procedures[0]), not problem.matrix.has_reference
 
     def launch(part: slice, scores: Array) -> None:
         masks = job.masks[part]
-        shape = _blocks(problem.rows, len(masks), _RUN, 32), 32 * _WARPS, 8 * 32 * _WARPS
-        job.device.launch(kernel, *shape, *tables, masks, len(masks), scores, _RUN)
+        arguments = values, rows, reference, known, reference.shape[1], skipped, masks, len(masks), run, scores
+        job.device.launch(kernel, _blocks(rows, len(masks), run, threads), 32 * _WARPS, 8 * room * _WARPS, *arguments)
 
     return launch
 
@@ -127,7 +135,7 @@ def _float32_first(job: Job, slots: int | None) -> _Launch:
         device.for_each(
             kernel("knn_measure"), scores.size, values, rows, reference, reference.shape[1], *subsets, scores
         )
-        _exactly(job, values, masks, scores, *queue)
+        _redo(job, values, masks, scores, *queue)
 
     return launch
 
@@ -136,7 +144,7 @@ def _packet_shape(job: Job, slots: int) -> tuple[int, int]:
     """Return the warps of a block of `knn_packets`, and its shared memory: a `Tables`, and a `Room` for each."""
     quads, cells = 32 * slots // _QUAD, _BINS if job.problem.reference_rows > _FEW else 1
     tables, room = 12 * 16 * (quads + 1) + 2 * 16 * quads + 304, 16 * (quads + 1) + 2 * (quads + 8) + 128 * cells
-    warps = min((min(job.device.most_shared, _MOST_PACKET_SHARED) - tables) // room, _PACKET_WARPS[-1])
+    warps = min((job.device.most_shared - tables) // room, _PACKET_WARPS[-1])
     return warps, tables + warps * room
 
 
@@ -181,6 +189,6 @@ def _in_packets(job: Job, slots: int) -> _Launch:
             *(rough, rows, problem.anomalies, problem.metric == "ap", first, lead, len(masks), words, scores),
             *(device.zeros(-(-len(masks) * rows // 32), np.uint32), *queue),
         )
-        _exactly(job, values, masks, scores, *queue)
+        _redo(job, values, masks, scores, *queue)
 
     return launch

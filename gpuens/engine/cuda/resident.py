@@ -1,7 +1,7 @@
 """A problem on the card: its arrays are uploaded once, and normalised there."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -67,11 +67,6 @@ class Job:
     @property
     def problem(self) -> Problem:
         return self.resident.problem
-
-    def only(self, part: slice) -> "Job":
-        """Return the job of some of the masks."""
-        first = None if self.first_mask is None else self.first_mask + part.start
-        return replace(self, masks=self.masks[part], first_mask=first, counts=[row[part] for row in self.counts])
 
     def batches(self, bytes_per_subset: int = 0, multiple: int = 1) -> Iterator[slice]:
         """Cut the masks into even launches that fit the memory and end soon; at a `multiple`, if one fits."""

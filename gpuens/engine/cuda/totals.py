@@ -15,8 +15,8 @@ _CONSTANTS = (
     *("FIELDS", "ERROR_FLOOR", "HISTOGRAM_BINS", "TOP"),
 )
 KERNEL = Kernel("totals.cu", "add_totals", tuple((name, getattr(summary, name)) for name in _CONSTANTS))
-_THREADS = 128
-STATIC_SHARED_BYTES = 25 << 10
+_THREADS = 320
+STATIC_SHARED_BYTES = 22 << 10
 _SUBSETS_PER_BLOCK = 1024
 _BLOCKS_PER_PROCESSOR = 5
 
