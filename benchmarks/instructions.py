@@ -50,7 +50,7 @@ def main(nvdisasm: str, architecture: str) -> None:
         found = instructions(nvdisasm, file, macros, architecture)
         for name in names:
             float64 = sum(bool(FLOAT64.match(text)) for text in found[name])
-            label = name + " for precisions" * ("PRECISIONS" in macros)
+            label = " ".join([name, *(route for route in ("PRECISIONS", "MANY_TIES") if macros.get(route))])
             rows.append({"kernel": label, "instructions": len(found[name]), "float64": float64})
     click.echo(f"{source.folder().name}, compiled for {architecture}\n{render(pd.DataFrame(rows))}")
 
