@@ -141,6 +141,7 @@ def test_one_bad_file_of_several_exits_with_3(sweep, tmp_path):
 
 @pytest.mark.parametrize(("error", "code"), [(BackendError("illegal address"), 4), (KeyboardInterrupt(), 130)])
 def test_a_stop_keeps_the_finished_work(sweep, error, code, monkeypatch):
+    monkeypatch.setattr("gpuens.study.units._QUICK_SECONDS", 0)  # a unit for each family
     summarise = Engine.summarise
 
     def failing(engine, problem, procedures, *rest):
