@@ -21,7 +21,7 @@ _NANOSECONDS = {
     "cuda": {"sum": 5e-4, "extreme": 6e-4, "median": 8e-4, "grouped": 2e-3, "weighted": 2e-3, "gaussian": 4e-4,
              "knn": 3e-3, "iforest": 9e-4},
 }  # fmt: skip
-# The share of an H100's time in which its float64 units are busy.
+# Estimates of the share of an H100's time in which its float64 units are busy; for knn, on its float32 routes.
 _FLOAT64_SHARES = {"sum": 0.1, "extreme": 0.1, "median": 0.05, "grouped": 0.3, "weighted": 0.4, "gaussian": 0.3,
                    "knn": 0.02, "iforest": 0}  # fmt: skip
 _KNN_IN_PACKETS = 0.55  # what remains of the CPU's knn when consecutive masks share their work

@@ -65,10 +65,12 @@ def scorer(rows: Rows, procedures: Sequence[Procedure]) -> SubsetSums:
 def _make_terms(values: np.ndarray, floor: float, power: int) -> None:
     for i in range(len(values)):
         x = values[i]
-        square = x * x
-        values[i] = (
-            max(x, floor) if power == 1 else square if power == 2 else square * (abs(x) if power == 3 else square)
-        )
+        if power == 1:
+            values[i] = max(x, floor)
+        elif power == 2:
+            values[i] = x * x
+        else:
+            values[i] = x * x * (abs(x) if power == 3 else x * x)
 
 
 @lean

@@ -15,7 +15,6 @@ _MOST_CHUNKS = 8  # every chunk scores and probes the other class anew; beyond t
 _WARPS = 4
 _MERGE_PIECE = 7
 _MANY_TIES = 4  # settling this many costs about as much as preparing for any number
-_PAIRS_PER_TIED_PATH = 1_000_000  # sums of path lengths are whole numbers, and tie by chance
 
 
 @cache
@@ -39,9 +38,8 @@ def count(job: Job, kernel: Kernel, family: tuple[Any, ...], part: slice, output
         keys, team = shape
         queued, queue = device.zeros(1, np.int32), device.empty(subsets, np.int32)
         many_ties = _has_many_ties(job)
-        per_warp = 4 * (
-            32 * (keys + 1) + keys * team * (many_ties + bool(unit)) + bool(unit)
-        )  # keys, tails and counters
+        tails, counters = keys * team if many_ties else 0, keys * team + 1 if unit else 0
+        per_warp = 4 * (32 * (keys + 1) + tails + counters)
         warps = min(_WARPS, SHARED_BYTES // per_warp)
         quick = kernel.given(KEYS=keys, TEAM=team, PRECISIONS=bool(unit), MANY_TIES=many_ties)
         blocks = -(-subsets * team // (32 * warps))
@@ -57,8 +55,6 @@ def count(job: Job, kernel: Kernel, family: tuple[Any, ...], part: slice, output
 def _has_many_ties(job: Job) -> bool:
     """Whether a usual subset's scores tie at many values. Only speed depends on this guess."""
     procedure, ties = job.procedures[0], job.problem.ties
-    if procedure.family == "iforest":
-        return max(ties.rows, job.problem.anomalies * job.problem.normals / _PAIRS_PER_TIED_PATH) > _MANY_TIES
     picks_a_member = procedure.family in ("extreme", "median") or procedure.combiner == "greedy"
     return max(ties.rows, ties.detector * picks_a_member) > _MANY_TIES
 
