@@ -117,20 +117,14 @@ def view(typing: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def convert(typing: Any, vector: Any, dtype: Any) -> Any:
-    """Round float64 to float32, or turn signed integers into floats."""
+    """Round float64 to float32, turn signed integers into floats, or cut unsigned ones down to their low bits."""
     result = Vector(dtype.dtype, vector.lanes)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return (builder.sitofp if _kind(vector) else builder.fptrunc)(values[0], context.get_value_type(result))
+        instruction = (builder.fptrunc, builder.sitofp, builder.trunc)[_kind(vector)]
+        return instruction(values[0], context.get_value_type(result))
 
     return result(vector, dtype), generate
-
-
-@intrinsic
-def truncate(typing: Any, vector: Any) -> Any:
-    """Round floats towards zero, to int32. They must fit."""
-    result = Vector(types.int32, vector.lanes)
-    return result(vector), lambda context, builder, _, values: builder.fptosi(values[0], context.get_value_type(result))
 
 
 @intrinsic

@@ -1,11 +1,12 @@
 """Counting without sorting the normal rows: each only has to find its place among the sorted anomalies.
 
-A normal row's place is the number of anomalies up to it. AUC needs the sum of the places, less half the ties, and
-average precision how many rows have each. The rows may come a tile at a time, so that their scores stay in the cache.
+The anomalies' distinct scores are the levels, and a normal row's place is the number of levels up to its score. Both
+metrics follow from how many rows have each place, and from the ties. The rows may come a chunk at a time, so that their
+scores stay in the cache.
 
-A score maps to a position on a grid that is fine near the lowest anomaly and logarithmic further up. A table tells, for
-each cell of 2048 positions, the anomalies before it and the position of the one inside. Only a row that has that very
-position, or a cell with several anomalies, is compared with them in float64.
+A score maps to a position on a grid that is fine near the lowest level and logarithmic further up. A table tells, for
+each cell of 2048 positions, the levels before it and the position of the one inside. Only a row that has that very
+position, or a cell with several levels, is in doubt, and is compared with the levels in float64.
 """
 
 from typing import Any, NamedTuple
@@ -13,54 +14,72 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuens.engine.problem import Problem
-from gpuens.jit import ONE, inline, lean, lowest_bit
-from gpuens.vectors import LANES, bits, convert, greatest, load, maximum, minimum, splat, store, truncate, view
+from gpuens.jit import ONE, inline, lean, lowest_bit, popcount
+from gpuens.vectors import LANES, bits, convert, load, maximum, minimum, splat, store, view, where
 
-_CELLS_PER_ANOMALY, _MOST_CELLS = 4, 1 << 19
-BYTES_PER_ANOMALY = 12 + 4 * _CELLS_PER_ANOMALY  # of a subset's `Gaps`
+CHUNK = 512
 
-# An entry of the table is, from the top: whether the cell is crowded, the number of anomalies before it, and how many
-# of its positions come after its anomaly's. Adding a later position in the cell carries 1 into that number.
+_CELLS_PER_LEVEL, _MOST_CELLS = 6, 1 << 19  # a table uses from half of these to all
+BYTES_PER_ANOMALY = 16 + 4 * _CELLS_PER_LEVEL  # of a subset's `Gaps`
+
+# An entry of the table is, from the top: whether the cell is crowded, the number of levels before it, and how many of
+# its positions come after its level's. Adding a later position in the cell carries 1 into that number.
 _CELL_BITS = 11
 _INSIDE, _CROWDED = (1 << _CELL_BITS) - 1, 1 << 31
 
-_CHUNK = 512
-_STEP = 8
-_BITS_OF_ONE = int(np.float32(1).view(np.int32))
+_STEP, _WORD = 8, 64  # rows at a time, and in a bit set
+_WORDS_PER_CACHE_LINE = 16
+_WINDOW = 4  # levels that one instruction compares
+
+_SUBSET = np.dtype(
+    [
+        *((name, "f8") for name in ("origin", "low", "high")),
+        ("shift", "u8"),
+        *((name, "i8") for name in ("levels", "cells", "places", "ties")),  # the last two are sums over the rows so far
+        ("keeps_tallies", "?"),  # for the AUC of distinct anomalies, the sum of the places is enough
+        ("is_doubtful", "?"),  # so many rows were in doubt that the table's guesses are not worth making
+    ],
+    align=True,
+)
 
 
 class Gaps(NamedTuple):
     """The anomalies of some subsets, and the normal rows that were counted between them so far; by subset."""
 
-    ascending: np.ndarray
-    grid: np.ndarray  # a factor, an origin, the positions per step of the logarithm, and the last position
+    subsets: np.ndarray
+    levels: np.ndarray  # ascending, between one −inf and a window of NaN
+    up_to: np.ndarray  # how many anomalies lie up to each level
     table: np.ndarray
-    sums: np.ndarray  # of twice the places, less the ties
-    tallies: np.ndarray  # how many rows have each place; empty for AUC
-    positions: np.ndarray  # the rest is working space
+    tallies: np.ndarray  # how many rows have each place
+    doubtful_scores: np.ndarray  # the rest is working space for a chunk
+    positions: np.ndarray
     cells: np.ndarray
+    doubts: np.ndarray
     places: np.ndarray
 
     @classmethod
     def between(cls, problem: Problem, anomalies: np.ndarray) -> "Gaps":
         """Start from the anomalies' (subsets, anomalies) scores."""
         subsets, count = anomalies.shape
+        levels = np.empty((subsets, 1 + count + _WINDOW))
+        ascending = levels[:, 1 : 1 + count]
+        ascending[:] = anomalies
+        ascending.sort()
         gaps = cls(
-            np.sort(anomalies),
-            np.empty((subsets, 4)),
-            np.empty((subsets, min(_CELLS_PER_ANOMALY * count, _MOST_CELLS) + 2), np.uint32),
-            np.zeros(subsets, np.int64),
-            np.zeros((subsets, count + 1 if problem.metric == "ap" else 0), np.uint32),
-            *np.zeros((3, _CHUNK), np.uint32),
+            np.zeros(subsets, _SUBSET),
+            levels,
+            np.empty((subsets, 1 + count), np.uint32),
+            np.empty((subsets, min(_CELLS_PER_LEVEL * count, _MOST_CELLS) + 1), np.uint32),
+            np.empty((subsets, 1 + count), np.uint32),
+            np.empty(CHUNK),
+            *np.zeros((4, 2 * CHUNK), np.uint32),
         )
-        _index(gaps)
+        _prepare(gaps, problem.metric == "ap")
         return gaps
 
     def counts(self, problem: Problem) -> np.ndarray:
-        if problem.metric == "auc":
-            return 2 * problem.anomalies * problem.normals - self.sums
-        counts = np.empty(len(self.sums), np.int64)
-        _sum_precisions(self.ascending, self.tallies, problem.normals, float(problem.precision_unit), counts)
+        counts = np.empty(len(self.subsets), np.int64)
+        _conclude(self, problem.normals, float(problem.precision_unit) if problem.metric == "ap" else 0.0, counts)
         return counts
 
 
@@ -71,120 +90,185 @@ def count_by_gaps(problem: Problem, scores: np.ndarray) -> np.ndarray:
     return gaps.counts(problem)
 
 
-@inline
-def _logarithms(scores: Any, factor: float, origin: float) -> Any:
-    """The bits of a float32 grow as its logarithm does. These are 0 up to 1, and never fall as the score rises."""
-    scaled = convert(maximum(scores * factor - origin, 1.0), np.float32)
-    return convert(view(scaled, np.int32) - _BITS_OF_ONE, np.float32)
-
-
-@inline
-def _find_positions(scores: np.ndarray, grid: np.ndarray, out: np.ndarray) -> None:
-    factor, origin, density, last = grid[0], grid[1], np.float32(grid[2]), np.float32(grid[3])
-    whole = len(scores) - len(scores) % _STEP
-    for i in range(0, whole, _STEP):
-        store(out, i, truncate(minimum(_logarithms(load(scores, i, _STEP), factor, origin) * density, last)))
-    for i in range(whole, len(scores)):
-        store(out, i, truncate(minimum(_logarithms(load(scores, i, 1), factor, origin) * density, last)))
-
-
 @lean
-def _index(gaps: Gaps) -> None:
-    for subset, ascending in enumerate(gaps.ascending):
-        table, grid, count = gaps.table[subset], gaps.grid[subset], len(ascending)
-        lowest, middle, highest = ascending[0], ascending[count // 2], ascending[-1]
-        middle = middle if middle > lowest else highest
-        # The middle anomaly goes to 2, and the lowest just over 1: the rows under it have a position to themselves.
-        grid[0] = min(1 / (middle - lowest), 1e200) if middle > lowest else 1.0
-        grid[1], grid[3] = lowest * grid[0] - 1.05, len(table) - 2 << _CELL_BITS
-        grid[2] = (grid[3] - _INSIDE) / max(greatest(_logarithms(splat(highest, 1), grid[0], grid[1])), 1)
+def _prepare(gaps: Gaps, precisions: bool) -> None:
+    anomalies = gaps.up_to.shape[1] - 1
+    for at, subset in enumerate(gaps.subsets):
+        subset.levels = _merge_equals(gaps.levels[at], gaps.up_to[at])
+        subset.keeps_tallies = precisions or subset.levels < anomalies
+        if subset.keeps_tallies:
+            gaps.tallies[at, : subset.levels + 1] = 0
+        levels = gaps.levels[at, 1 : subset.levels + 1]
+        _lay_grid(subset, levels, gaps.table.shape[1] - 1)
+        _fill_table(subset, levels, gaps.positions, gaps.table[at, : subset.cells + 1])
 
-        # First note each cell's anomalies, and then add up those before it.
-        for cell in range(len(table)):
-            table[cell] = 0
-        for start in range(0, count, _CHUNK):
-            chunk = ascending[start : start + _CHUNK]
-            _find_positions(chunk, grid, gaps.positions)
-            for position in gaps.positions[: len(chunk)]:
-                cell = position >> _CELL_BITS
-                table[cell] = (table[cell] | _INSIDE) + 1 + (~position & _INSIDE)
-        before = 0
-        for cell, entry in enumerate(table):
-            inside = int(np.int64(entry)) >> _CELL_BITS
-            table[cell] = _CROWDED * (inside > 1) | before << _CELL_BITS | entry & _INSIDE
-            before += inside
+
+@inline
+def _merge_equals(levels: np.ndarray, up_to: np.ndarray) -> int:
+    """Turn the ascending scores in `levels` into the levels proper, and return their number."""
+    levels[0], up_to[0], previous, count = -np.inf, 0, -np.inf, np.uint64(0)
+    for anomaly in range(1, len(up_to)):
+        score = levels[anomaly]
+        count += np.uint64(score > previous)
+        levels[count], up_to[count], previous = score, anomaly, score
+    store(levels, count + ONE, splat(np.nan, _WINDOW))
+    return int(np.int64(count))
+
+
+@inline
+def _lay_grid(subset: Any, levels: np.ndarray, room: int) -> None:
+    """Put the origin as far under the lowest level as the middle one is over it. Any grid gives the right counts."""
+    lowest, highest = levels[0], levels[-1]
+    spread = levels[len(levels) // 2] - lowest if len(levels) > 1 else 1.0
+    # With these margins, the rows beyond all levels have a position to themselves.
+    subset.origin, subset.low = lowest - spread, 0.95 * spread
+    subset.high = 1.05 * max(highest - subset.origin, spread)
+    span = np.float64(subset.high).view(np.int64) - np.float64(subset.low).view(np.int64)
+    most_cells, shift = min(room, _CELLS_PER_LEVEL * max(len(levels), 256)), 0
+    while span >> shift + _CELL_BITS >= most_cells:
+        shift += 1
+    subset.shift, subset.cells = shift, (span >> shift + _CELL_BITS) + 1
+
+
+@inline
+def _positions(scores: Any, origin: float, low: float, high: float, shift: np.uint64) -> Any:
+    """The bits of a positive float grow as its logarithm does. So a position never falls as the score rises."""
+    patterns = view(minimum(maximum(scores - origin, low), high), np.uint64)
+    return convert(patterns - np.float64(low).view(np.uint64) >> shift, np.uint32)
+
+
+@inline
+def _find_positions(subset: Any, scores: np.ndarray, out: np.ndarray) -> None:
+    grid, whole = (subset.origin, subset.low, subset.high, subset.shift), len(scores) - len(scores) % _STEP
+    for i in range(0, whole, _STEP):
+        store(out, i, _positions(load(scores, i, _STEP), *grid))
+    for i in range(whole, len(scores)):
+        store(out, i, _positions(load(scores, i, 1), *grid))
+
+
+@inline
+def _fill_table(subset: Any, levels: np.ndarray, positions: np.ndarray, table: np.ndarray) -> None:
+    """First note each cell's levels, and then add up those before it."""
+    for cell in range(len(table)):
+        table[cell] = 0
+    previous, inside = -1, 0
+    for start in range(0, len(levels), CHUNK):
+        chunk = levels[start : start + CHUNK]
+        _find_positions(subset, chunk, positions)
+        for position in positions[: len(chunk)]:
+            cell = position >> _CELL_BITS
+            previous, inside = cell, inside * (cell == previous) + 1
+            table[cell] = inside << _CELL_BITS | ~position & _INSIDE
+    before = 0
+    for cell, entry in enumerate(table):
+        inside = int(np.int64(entry)) >> _CELL_BITS
+        table[cell] = _CROWDED * (inside > 1) | before << _CELL_BITS | entry & _INSIDE
+        before += inside
 
 
 @lean
 def add_normals(gaps: Gaps, first_subset: int, scores: np.ndarray, first_row: int) -> None:
-    """Count the normal rows of some consecutive subsets: their (subsets, rows) `scores` from `first_row` on.
+    """Count the normal rows of some consecutive subsets: their (subsets, rows) `scores` from `first_row` on."""
+    for at in range(len(scores)):
+        fetch(gaps, first_subset + at)
+        for start in range(first_row, scores.shape[1], CHUNK):
+            add_chunk(gaps, first_subset + at, scores[at, start : start + CHUNK])
+
+
+@inline
+def fetch(gaps: Gaps, at: int) -> None:
+    """Bring a subset's tables into the cache. In order, that is far quicker than on demand."""
+    subset = gaps.subsets[at]
+    seen = _touch(gaps.table[at, : subset.cells]) + _touch(gaps.levels[at, : subset.levels].view(np.uint32))
+    gaps.places[0] = seen + _touch(gaps.tallies[at, : subset.levels * subset.keeps_tallies])  # so that the loads stay
+
+
+@inline
+def _touch(words: np.ndarray) -> int:
+    seen = 0
+    for at in range(0, len(words), _WORDS_PER_CACHE_LINE):
+        seen += words[np.uint64(at)]
+    return seen
+
+
+@lean
+def add_chunk(gaps: Gaps, at: int, scores: np.ndarray) -> None:
+    """Count up to `CHUNK` normal rows of one subset.
 
     Each step is a loop of its own, so that no load has to wait for the address of an earlier store.
     """
-    positions, cells, places = gaps.positions, gaps.cells, gaps.places
-    for at in range(len(scores)):
-        subset, ties = first_subset + at, 0
-        ascending, table, tallies = gaps.ascending[subset], gaps.table[subset], gaps.tallies[subset]
-        for start in range(first_row, scores.shape[1], _CHUNK):
-            chunk = scores[at, start : start + _CHUNK]
-            _find_positions(chunk, gaps.grid[subset], positions)
-            for i in range(len(chunk)):
-                cells[i] = positions[i] >> _CELL_BITS
-            for i in range(len(chunk)):
-                places[i] = table[cells[i]]
-            for first in range(0, len(chunk), 64):
-                doubts = _carry(positions, places, first) & ~np.uint64(0) >> np.uint64(max(first + 64 - len(chunk), 0))
-                while doubts:
-                    row, doubts = np.uint64(first + lowest_bit(doubts)), doubts & doubts - ONE
-                    low, high = _before(table[cells[row]]), _before(table[cells[row] + ONE])
-                    below, up_to = _place(ascending, low, high, chunk[row])
-                    places[row], ties = up_to, ties + up_to - below
-            if len(tallies):
-                _tally(places[: len(chunk)], tallies)
-            else:
-                gaps.sums[subset] += 2 * _total(places[: len(chunk)])
-        gaps.sums[subset] -= ties
+    subset, rows = gaps.subsets[at], len(scores)
+    cells, places, table = gaps.cells, gaps.places, gaps.table[at]
+    _find_positions(subset, scores, gaps.positions)
+    for row in range(0, rows, LANES):
+        store(cells, row, load(gaps.positions, row, LANES) >> _CELL_BITS)
+    if subset.is_doubtful:
+        _place_exactly(gaps, at, cells, scores, places)
+    else:
+        for row in range(rows):
+            places[row] = table[cells[row]]
+        doubts = _guess(gaps.positions, places[:rows], gaps.doubts)
+        for i in range(doubts):
+            cells[i], gaps.doubtful_scores[i] = cells[gaps.doubts[i]], scores[gaps.doubts[i]]
+        _place_exactly(gaps, at, cells, gaps.doubtful_scores[:doubts], places[rows:])
+        subset.is_doubtful, rows = 2 * doubts > rows, rows + doubts
+    if subset.keeps_tallies:
+        _tally(places[:rows], gaps.tallies[at])
+    else:
+        subset.places += _total(places[:rows])
 
 
 @inline
-def _carry(positions: np.ndarray, places: np.ndarray, first: int) -> np.uint64:
-    """Turn 64 of the table's entries into places, and return as bits which are in doubt."""
-    doubts = np.uint64(0)
-    for part in range(0, 64, LANES):
-        sums = load(places, first + part, LANES) + (load(positions, first + part, LANES) & _INSIDE)
-        store(places, first + part, sums >> _CELL_BITS)
-        doubts |= bits((sums >= _CROWDED) | (sums & _INSIDE == _INSIDE)) << np.uint64(part)
-    return doubts
+def _place_exactly(gaps: Gaps, at: int, cells: np.ndarray, scores: np.ndarray, places: np.ndarray) -> None:
+    """Fill `places` by comparing scores with the levels in their cells, and count their ties."""
+    for row in range(len(scores)):
+        places[row] = _exact_place(gaps.levels[at], gaps.table[at], cells[row], scores[row])
+    gaps.subsets[at].ties += _ties(gaps.levels[at], gaps.up_to[at], places, scores)
 
 
 @inline
-def _before(entry: np.uint32) -> int:
-    return (int(np.int64(entry)) & ~_CROWDED) >> _CELL_BITS
+def _guess(positions: np.ndarray, places: np.ndarray, doubts: np.ndarray) -> int:
+    """Turn the table's entries into places. List and count the rows in doubt, and give them the idle place 0."""
+    count = np.uint64(0)
+    for first in range(0, len(places), _WORD):
+        found = np.uint64(0)
+        for part in range(0, _WORD, LANES):
+            sums = load(places, first + part, LANES) + (load(positions, first + part, LANES) & _INSIDE)
+            doubtful = (sums >= _CROWDED) | (sums & _INSIDE == _INSIDE)
+            store(places, first + part, where(doubtful, splat(np.uint32(0), LANES), sums >> _CELL_BITS))
+            found |= bits(doubtful) << np.uint64(part)
+        found &= ~np.uint64(0) >> np.uint64(max(first + _WORD - len(places), 0))
+        while found:
+            doubts[count], count, found = first + lowest_bit(found), count + ONE, found & found - ONE
+    return int(np.int64(count))
 
 
 @inline
-def _place(ascending: np.ndarray, start: int, stop: int, score: float) -> tuple[int, int]:
-    """Count the anomalies below a score, and those up to it. Its cell holds the anomalies from `start` to `stop`."""
-    if start == stop:
-        return start, start
-    lowest, highest = ascending[np.uint64(start)], ascending[np.uint64(stop - 1)]
-    if lowest == highest or stop - start == 2:
-        half = (stop - start) // 2
-        below = start + half * (lowest < score) + (stop - start - half) * (highest < score)
-        return below, start + half * (lowest <= score) + (stop - start - half) * (highest <= score)
-    below = _count_below(ascending, start, stop, score)
-    if below == stop or ascending[below] > score:
-        return below, below
-    return below, _count_below(ascending, below, stop, np.nextafter(score, np.inf))
+def _before(entry: np.uint32) -> np.uint64:
+    return np.uint64((entry & ~_CROWDED) >> _CELL_BITS)
 
 
 @inline
-def _count_below(ascending: np.ndarray, start: int, stop: int, score: float) -> int:
-    size = stop - start
-    while size > 1:
-        start += size // 2 * (ascending[np.uint64(start + size // 2 - 1)] < score)
-        size -= size // 2
-    return start + int(ascending[np.uint64(start)] < score)
+def _exact_place(levels: np.ndarray, table: np.ndarray, cell: np.uint32, score: float) -> np.uint64:
+    place = _before(table[cell])
+    passed = bits(load(levels, place + ONE, _WINDOW) <= score)
+    if passed != (1 << _WINDOW) - 1:
+        return place + np.uint64(popcount(passed))
+    choices = _before(table[cell + 1]) - place + ONE
+    while choices > 1:
+        half = choices >> ONE
+        place, choices = place + half * np.uint64(levels[place + half] <= score), choices - half
+    return place
+
+
+@inline
+def _ties(levels: np.ndarray, up_to: np.ndarray, places: np.ndarray, scores: np.ndarray) -> int:
+    """Count the pairs of an anomaly and one of these rows that have the same score."""
+    ties = 0
+    for i in range(len(scores)):
+        if levels[places[i]] == scores[i]:
+            ties += up_to[places[i]] - up_to[places[i] - 1]
+    return ties
 
 
 @inline
@@ -212,13 +296,17 @@ def precision(found: int, flagged: int, unit: float) -> int:
 
 
 @lean
-def _sum_precisions(anomalies: np.ndarray, tallies: np.ndarray, normals: int, unit: float, counts: np.ndarray) -> None:
-    for subset, ascending in enumerate(anomalies):
-        total = term = below = 0
-        for i, score in enumerate(ascending):
-            below += tallies[subset, i]
-            if i == 0 or score != ascending[i - 1]:
-                found = len(ascending) - i
-                term = precision(found, found + normals - below, unit)
-            total += term
-        counts[subset] = total
+def _conclude(gaps: Gaps, normals: int, precision_unit: float, counts: np.ndarray) -> None:
+    """Walk down the levels. `precision_unit` is 0 for AUC."""
+    anomalies = gaps.up_to.shape[1] - 1
+    for at, subset in enumerate(gaps.subsets):
+        up_to, tallies = gaps.up_to[at], gaps.tallies[at]
+        lost, precisions, normals_above = subset.places, 0, 0
+        for level in range(subset.levels if subset.keeps_tallies else 0, 0, -1):
+            under = np.int64(up_to[level - 1])
+            copies, found = up_to[level] - under, anomalies - under
+            normals_above += tallies[level]
+            lost += copies * normals_above
+            if precision_unit:
+                precisions += copies * precision(found, found + normals_above, precision_unit)
+        counts[at] = precisions if precision_unit else 2 * (anomalies * normals - lost) + subset.ties

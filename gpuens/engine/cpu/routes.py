@@ -27,6 +27,7 @@ _MOST_BLOCK_SCORES = 1 << 21
 _KNN_TOGETHER = 256
 _TILE_ROWS = 4096
 _TILE_ROWS_PER_ANOMALY = 16
+_MOST_TILE_ROWS = 1 << 16
 _TILED_SCORES = 1 << 17
 _FEWEST_TILES = 4
 _TILED_TOGETHER = 512
@@ -98,7 +99,7 @@ class Workshop:
         problem, block = self.problem, self.together(share)
         # Tables of gaps that do not all stay in the cache must be worth fetching for a tile.
         fetched = len(masks) * problem.anomalies * gaps.BYTES_PER_ANOMALY > _CACHED_GAP_BYTES
-        tile = min(max(_TILE_ROWS, _TILE_ROWS_PER_ANOMALY * problem.anomalies * fetched), 8 * _TILE_ROWS)
+        tile = min(max(_TILE_ROWS, _TILE_ROWS_PER_ANOMALY * problem.anomalies * fetched), _MOST_TILE_ROWS)
         step, space = _TILED_SCORES // tile, aligned((_TILED_SCORES,), np.float64)
         score_anomalies = self._scorer(share, 0, problem.anomalies)
         for first in range(0, len(masks), block):
@@ -108,6 +109,9 @@ class Workshop:
             between = gaps.Gaps.between(problem, anomalies[0])
             for start in range(problem.anomalies, problem.rows, tile):
                 score, rows = self._scorer(share, start, start + tile), min(tile, problem.rows - start)
+                if isinstance(score, SubsetSums):
+                    score.add_normals(some, between)
+                    continue
                 for at in range(0, len(some), step):
                     few = some[at : at + step]
                     scores = space[: len(few) * rows].reshape(1, len(few), rows)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuens.engine.cpu import gaps
 from gpuens.engine.cpu.counting import Room, count_by_keys
 from gpuens.engine.cpu.rows import Rows, normalised
 from gpuens.engine.problem import table_rows
@@ -23,6 +24,7 @@ class _Tables(NamedTuple):
 
     table: np.ndarray
     width: int
+    rows: int
     bits: int
     filled: np.ndarray
     upper_mask: np.ndarray
@@ -42,6 +44,10 @@ class SubsetSums:
         """Sum into `sums` and `count_by_keys`, LANES subsets at a time, so that they never leave the nearest cache."""
         return _count(self._tables(), masks, room, sums, counts)
 
+    def add_normals(self, masks: np.ndarray, between: gaps.Gaps) -> None:
+        """Sum and count into `between` a chunk of rows at a time, for the same reason."""
+        _add_normals(self._tables(), masks, between, aligned((gaps.CHUNK,), np.float64))
+
     def _tables(self) -> _Tables:
         if (thread := threading.get_ident()) not in self._by_thread:
             width, rows = self._terms.shape
@@ -49,7 +55,7 @@ class SubsetSums:
             table = aligned((entries, rows + -rows % LANES), self._terms.dtype)
             table[:_TERMS], table[_TERMS : _TERMS + width, :rows] = 0, self._terms
             small = np.zeros(entries, np.bool_), np.zeros(1, np.uint64), np.empty(width + 1, np.uint64)
-            self._by_thread[thread] = _Tables(table, width, self._bits, *small)
+            self._by_thread[thread] = _Tables(table, width, rows, self._bits, *small)
         return self._by_thread[thread]
 
 
@@ -84,51 +90,71 @@ def _count(tables: _Tables, masks: np.ndarray, room: Room, sums: np.ndarray, cou
 
 
 @lean
+def _add_normals(tables: _Tables, masks: np.ndarray, between: gaps.Gaps, sums: np.ndarray) -> None:
+    for subset in range(len(masks)):
+        count = _list_parts(tables, masks, subset)
+        gaps.fetch(between, subset)
+        for start in range(0, tables.rows, gaps.CHUNK):
+            chunk = sums[: tables.rows - start]
+            _add_up(tables, count, start, chunk)
+            gaps.add_chunk(between, subset, chunk)
+
+
+@lean
 def _subset_sums(tables: _Tables, masks: np.ndarray, out: np.ndarray) -> None:
-    """Sum within each group, rising, then across the groups, falling."""
-    bits, rows = tables.bits, out.shape[1]
-    groups, lower_groups = (tables.width - 1) // bits + 1, (_LOWER_DETECTORS - 1) // bits + 1
-    for subset, mask in enumerate(masks):
-        upper_mask = mask >> np.uint64(lower_groups * bits)
-        is_new = upper_mask != tables.upper_mask[0]
-        if is_new and not (
-            subset + 1 < len(masks) and masks[subset + 1] >> np.uint64(lower_groups * bits) == upper_mask
-        ):
-            _add_groups(tables, _ZEROS, mask, groups, 0, out[subset])  # no other mask would use the upper sum
-            continue
-        if is_new:
-            tables.upper_mask[0] = upper_mask
-            _add_groups(tables, _ZEROS, mask, groups, lower_groups, tables.table[_UPPER, :rows])
-        _add_groups(tables, _UPPER, mask, lower_groups, 0, out[subset])
+    for subset in range(len(masks)):
+        _add_up(tables, _list_parts(tables, masks, subset), 0, out[subset])
 
 
 @inline
-def _add_groups(tables: _Tables, first: int, mask: np.uint64, stop: int, lowest: int, total: np.ndarray) -> None:
-    """Fill `total` with a row of the table plus the mask's groups from below `stop` down to `lowest`."""
+def _list_parts(tables: _Tables, masks: np.ndarray, subset: int) -> int:
+    """List in `parts` the rows of the table that add up to one of the masks' sums, and return their number."""
+    mask, bits = masks[subset], tables.bits
+    groups, lower_groups = (tables.width - 1) // bits + 1, (_LOWER_DETECTORS - 1) // bits + 1
+    upper_mask = mask >> np.uint64(lower_groups * bits)
+    if upper_mask != tables.upper_mask[0]:
+        if subset + 1 == len(masks) or masks[subset + 1] >> np.uint64(lower_groups * bits) != upper_mask:
+            return _list_groups(tables, _ZEROS, mask, groups, 0)  # no other mask would use the upper sum
+        tables.upper_mask[0], count = upper_mask, _list_groups(tables, _ZEROS, mask, groups, lower_groups)
+        _add_up(tables, count, 0, tables.table[_UPPER, : tables.rows])
+    return _list_groups(tables, _UPPER, mask, lower_groups, 0)
+
+
+@inline
+def _list_groups(tables: _Tables, first: int, mask: np.uint64, stop: int, lowest: int) -> int:
+    """List a first row of the table, and then those of the mask's groups from below `stop` down to `lowest`."""
     parts, count, bits = tables.parts, 1, tables.bits
     parts[0] = first
     for group in range(stop - 1, lowest - 1, -1):
         members = mask >> np.uint64(group * bits) & (ONE << np.uint64(bits)) - ONE
         parts[count] = _TERMS + group * bits + lowest_bit(members)
         if members & (members - ONE):
-            parts[count] = _partial_sum(tables, group, members, len(total))
+            parts[count] = _partial_sum(tables, group, members)
         count += members != 0
-    table, whole = tables.table, len(total) - len(total) % _STRIDE
-    for row in range(0, whole, _STRIDE):
-        sums = load(table[parts[0]], row, _STRIDE)
-        for i in range(1, count):
-            sums += load(table[parts[i]], row, _STRIDE)
-        store(total, row, sums)
-    for row in range(whole, len(total)):
-        total[row] = table[parts[0], row]
-    for i in range(1, count):
-        part = table[parts[i]]
-        for row in range(whole, len(total)):
-            total[np.uint64(row)] += part[np.uint64(row)]
+    return count
+
+
+@inline
+def _add_up(tables: _Tables, count: int, start: int, total: np.ndarray) -> None:
+    """Fill `total` with the sum of the first `count` parts, from their element `start` on."""
+    table, parts = tables.table, tables.parts[:count]
+    if len(total) < _STRIDE:
+        total[:] = 0
+        for part in parts:
+            terms = table[part, start:]
+            for at in range(len(total)):
+                total[at] += terms[at]
+        return
+    for at in range(0, len(total), _STRIDE):
+        at = min(at, len(total) - _STRIDE)
+        sums = load(table[parts[0]], start + at, _STRIDE)
+        for i in range(1, len(parts)):
+            sums += load(table[parts[i]], start + at, _STRIDE)
+        store(total, at, sums)
 
 
 @lean
-def _partial_sum(tables: _Tables, group: int, members: np.uint64, rows: int) -> np.int64:
+def _partial_sum(tables: _Tables, group: int, members: np.uint64) -> np.int64:
     """Return the row of the table that holds the sum of some of a group's members."""
     entry = _TERMS + tables.width + (group << tables.bits) + np.int64(members)
     if not tables.filled[entry]:
@@ -136,7 +162,7 @@ def _partial_sum(tables: _Tables, group: int, members: np.uint64, rows: int) -> 
         part[:] = 0
         while members:
             term = tables.table[_TERMS + group * tables.bits + lowest_bit(members)]
-            for row in range(rows):
+            for row in range(tables.rows):
                 part[row] += term[row]
             members &= members - ONE
     return entry
