@@ -7,7 +7,7 @@ lowers a vector of any width for any processor, so nothing here depends on the m
 
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import binding, ir
@@ -125,6 +125,32 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
         return instruction(values[0], context.get_value_type(result))
 
     return result(vector, dtype), generate
+
+
+def _select_lanes(builder: Any, vector: Any, lanes: Iterable[int]) -> Any:
+    chosen = list(lanes)
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(ir.IntType(32), len(chosen)), chosen))
+
+
+@intrinsic
+def twice(typing: Any, vector: Any) -> Any:
+    """A vector followed by itself."""
+    return Vector(vector.dtype, 2 * vector.lanes)(vector), lambda context, builder, _, values: _select_lanes(
+        builder, values[0], 2 * [*range(vector.lanes)]
+    )
+
+
+@intrinsic
+def halves(typing: Any, vector: Any) -> Any:
+    """The lower and the upper half of a vector's lanes."""
+    half = vector.lanes // 2
+    result = types.UniTuple(Vector(vector.dtype, half), 2)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        parts = [_select_lanes(builder, values[0], range(first, first + half)) for first in (0, half)]
+        return context.make_tuple(builder, result, parts)
+
+    return result(vector), generate
 
 
 @intrinsic

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuens.engine import cost
-from gpuens.engine.cpu import counting, gaps, iforest, knn
+from gpuens.engine.cpu import counting, gaps, knn
+from gpuens.engine.cpu.iforest_growing import SUBSETS_TOGETHER
 from gpuens.engine.cpu.rows import Score
 from gpuens.engine.cpu.scorers import make_scorer
 from gpuens.engine.cpu.sums import SubsetSums
@@ -58,7 +59,7 @@ class Workshop:
         rows, family = self.problem.rows, share[0].family
         if self._is_tiled(share):
             return max(1, min(_TILED_TOGETHER, _MOST_GAP_BYTES // (gaps.BYTES_PER_ANOMALY * self.problem.anomalies)))
-        wanted = {"knn": _KNN_TOGETHER, "iforest": 2 * iforest.SUBSETS_TOGETHER}.get(family, 4 * LANES)
+        wanted = {"knn": _KNN_TOGETHER, "iforest": 2 * SUBSETS_TOGETHER}.get(family, 4 * LANES)
         fitting = min(2 * max(wanted, _BLOCK_SCORES * self._jobs // rows) - 1, _MOST_BLOCK_SCORES // rows)
         return max(1 << max(fitting, 1).bit_length() - 1, LANES if family == "knn" else 1)  # whole cubes of masks
 
