@@ -179,6 +179,14 @@ def fused(typing: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanewise(a, a, (a, b, c), lambda builder, *values: _call(builder, "fma", values[0].type, *values))
 
 
+@intrinsic
+def lowest_bits(typing: Any, vector: Any) -> Any:
+    """The position of each lane's lowest set bit."""
+    return vector(vector), lambda context, builder, _, values: _call(
+        builder, "cttz", values[0].type, values[0], ir.IntType(1)(0)
+    )
+
+
 def _picker(symbol: str) -> Any:
     def pick(typing: Any, a: Any, b: Any) -> Any:
         return _lanewise(a, a, (a, b), lambda builder, x, y: builder.select(_compare(builder, a, symbol, x, y), x, y))

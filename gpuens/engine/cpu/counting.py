@@ -29,6 +29,7 @@ class Room(NamedTuple):
     anomalies: int
     precision_unit: float  # 0 for AUC
     labels: np.ndarray
+    scores: np.ndarray  # of one subset
     keys: np.ndarray
     tile: np.ndarray
     counts: np.ndarray
@@ -47,6 +48,7 @@ class Room(NamedTuple):
             problem.anomalies,
             float(problem.precision_unit) if problem.metric == "ap" else 0.0,
             (np.arange(rows) < problem.anomalies).astype(np.int32),
+            aligned((rows,), np.float64),
             keys[:rounded_up],
             keys[rounded_up:],
             np.empty(LANES, np.int64),
@@ -79,72 +81,94 @@ def count_by_keys(scores: np.ndarray, room: Room, counts: np.ndarray) -> int:
             row = min(row, rows - LANES)
             labels = load(room.labels, row, LANES)
             for lane in range(LANES):
-                store(room.tile, lane * LANES, _keys(load(scores, (first + lane) * rows + row, LANES)) | labels)
+                store(room.tile, lane * LANES, keys_of(load(scores, (first + lane) * rows + row, LANES)) | labels)
             transpose(room.keys, room.tile, row)
-        sort_lanes(room.keys, rows)
-        doubts = _scan(room, True) if room.precision_unit else _scan(room, False)
+        doubts, doubted_lanes = count_keys(room)
         for lane in range(start - first, LANES):
-            counts[first + lane] = _settled(scores[first + lane], room, lane, doubts) if doubts else room.counts[lane]
+            is_doubted = doubted_lanes >> lane & 1
+            counts[first + lane] = (
+                settled(scores[first + lane], room, lane, doubts) if is_doubted else room.counts[lane]
+            )
             unsettled += counts[first + lane] == UNSETTLED
     return unsettled
 
 
 @inline
-def _keys(scores: Any) -> Any:
+def keys_of(scores: Any) -> Any:
     """Even integers that order as the scores do when they are rounded to float32."""
-    pattern = view(convert(scores, np.float32) + 0, np.int32)  # −0 + 0 is +0
-    return (pattern ^ (pattern >> 31) & 0x7FFFFFFF) & -2
+    return _flip_negatives(view(convert(scores, np.float32) + 0, np.int32)) & -2  # −0 + 0 is +0
 
 
 @inline
-def _scan(room: Room, precisions: bool) -> int:
-    """Count the sorted keys into `room.counts`, list the doubts, and return how many there are.
+def _flip_negatives(patterns: Any) -> Any:
+    """Turn the bits of float32 numbers into integers of the same order, or back."""
+    return where(patterns < 0, patterns ^ 0x7FFFFFFF, patterns)
 
-    A level is a run of equal keys, in which the normal rows come first.
+
+@lean
+def count_keys(room: Room) -> tuple[int, int]:
+    """Sort and count `room.keys` into `room.counts`. Return the number of doubts, and as bits the lanes that have any.
+
+    A level is a run of equal keys, in which the normal rows come first. `room.slots` gets the lanes that are in doubt
+    at each position, once for each level.
     """
-    rows = len(room.labels)
-    zero = splat(np.int32(0), LANES)
-    normals = normals_below = below = pairs = zero
-    previous, summed, doubted = zero + 1, splat(np.int64(0), LANES), zero != 0
-    for position in range(rows):
-        key = load(room.keys, position * LANES, LANES)
-        is_anomaly, same_level = (key & 1) != 0, (key & -2) == previous
-        normals_below = where(same_level, normals_below, normals)
-        if precisions:
-            below = where(same_level, below, position)
-            found = convert(normals_below - below + room.anomalies, np.float64)
-            term = found * room.precision_unit / convert(zero + rows - below, np.float64) + _WHOLE
-            summed += where(is_anomaly, view(term, np.int64) - np.float64(_WHOLE).view(np.int64), 0)
-            tied = is_anomaly & same_level
-        else:
-            pairs += where(is_anomaly, normals + normals_below, 0)
-            tied = is_anomaly & (normals > normals_below)
-        room.slots[position] = bits(tied ^ tied & doubted)  # once for each level
-        previous, doubted, normals = key & -2, tied, normals + 1 - (key & 1)
-    if precisions:
-        store(room.counts, 0, summed)
+    sort_lanes(room.keys, len(room.labels))
+    if room.precision_unit:
+        _scan_precisions(room)
     else:
-        store(room.tile, 0, pairs)
-        for lane in range(LANES):
-            room.counts[lane] = room.tile[0, lane]
+        _scan_pairs(room)
     return _list_doubts(room)
 
 
 @inline
-def _list_doubts(room: Room) -> int:
-    rows, doubts = len(room.labels), 0
+def _scan_pairs(room: Room) -> None:
+    normals = normals_below = pairs = splat(np.int32(0), LANES)
+    previous = view(splat(np.int32(PADDING), LANES), np.uint32)
+    for position in range(len(room.labels)):
+        key = view(load(room.keys, position * LANES, LANES), np.uint32)
+        change, previous, is_normal = key ^ previous, key, key & 1 == 0
+        normals_below = where(change > 1, normals, normals_below)
+        pairs = where(is_normal, pairs, pairs + (normals + normals_below))
+        normals = where(is_normal, normals + 1, normals)
+        room.slots[position] = bits(change == 1)
+    store(room.tile, 0, pairs)
+    for lane in range(LANES):
+        room.counts[lane] = room.tile[0, lane]
+
+
+@inline
+def _scan_precisions(room: Room) -> None:
+    rows, zero = len(room.labels), splat(np.int32(0), LANES)
+    normals = normals_below = below = zero
+    previous, summed, doubted = zero + 1, splat(np.int64(0), LANES), zero != 0
+    for position in range(rows):
+        key = load(room.keys, position * LANES, LANES)
+        is_anomaly, same_level = (key & 1) != 0, (key & -2) == previous
+        normals_below, below = where(same_level, normals_below, normals), where(same_level, below, position)
+        found = convert(normals_below - below + room.anomalies, np.float64)
+        term = found * room.precision_unit / convert(zero + rows - below, np.float64) + _WHOLE
+        summed += where(is_anomaly, view(term, np.int64) - np.float64(_WHOLE).view(np.int64), 0)
+        tied = is_anomaly & same_level
+        room.slots[position] = bits(tied ^ tied & doubted)
+        previous, doubted, normals = key & -2, tied, normals + 1 - (key & 1)
+    store(room.counts, 0, summed)
+
+
+@inline
+def _list_doubts(room: Room) -> tuple[int, int]:
+    rows, doubts, lanes = len(room.labels), 0, 0
     for start in range(0, rows, LANES):
         first = min(start, rows - LANES)
         found = bits(load(room.slots, first, LANES) != 0) >> np.uint64(start - first)
         while found:
             position = start + lowest_bit(found)
             room.doubts[doubts, 0], room.doubts[doubts, 1] = position, room.slots[position]
-            doubts, found = doubts + 1, found & found - ONE
-    return doubts
+            doubts, lanes, found = doubts + 1, lanes | room.slots[position], found & found - ONE
+    return doubts, lanes
 
 
-@inline
-def _settled(scores: np.ndarray, room: Room, lane: int, doubts: int) -> int:
+@lean
+def settled(scores: np.ndarray, room: Room, lane: int, doubts: int) -> int:
     """Return one lane's exact count, or `UNSETTLED`."""
     own, total = 0, room.counts[lane]
     for i in range(doubts):
@@ -164,13 +188,19 @@ def _settled(scores: np.ndarray, room: Room, lane: int, doubts: int) -> int:
 
 @inline
 def _key_is_exact(scores: np.ndarray, key: int) -> bool:
-    """Say whether all rows with a key have the same score."""
+    """Say whether all scores between a key's two neighbours are the same."""
+    under, over = _score_of(key - 2), _score_of(key + 2)
     low, high = splat(np.inf, LANES), splat(-np.inf, LANES)
     for row in range(0, len(scores), LANES):
         values = load(scores, min(row, len(scores) - LANES), LANES)
-        has_it = _keys(values) == key
-        low, high = minimum(low, where(has_it, values, np.inf)), maximum(high, where(has_it, values, -np.inf))
+        is_near = (values > under) & (values < over)
+        low, high = where(is_near, minimum(low, values), low), where(is_near, maximum(high, values), high)
     return least(low) == greatest(high)
+
+
+@inline
+def _score_of(key: int) -> float:
+    return np.float64(least(view(_flip_negatives(splat(np.int32(key), 1)), np.float32)))
 
 
 @inline
@@ -184,7 +214,7 @@ def _keys_are_exact(scores: np.ndarray, room: Room) -> bool:
     for hashing in range(_MOST_HASHINGS):
         for row in range(0, max(count, LANES), LANES):
             row = min(row, len(scores) - LANES)
-            hashed = view(_keys(load(waiting, row, LANES)), np.uint32) * (0x9E3779B1 + 0x632BE5AA * hashing)
+            hashed = view(keys_of(load(waiting, row, LANES)), np.uint32) * (0x9E3779B1 + 0x632BE5AA * hashing)
             store(room.slots, row, (hashed ^ hashed << 7) >> shift)
         for row in range(count):
             room.table[room.slots[row]] = waiting[row]
@@ -204,7 +234,7 @@ def _keys_are_exact(scores: np.ndarray, room: Room) -> bool:
 
 @inline
 def _same_key(one: float, other: float) -> bool:
-    return bits(_keys(splat(one, 1)) == _keys(splat(other, 1))) != 0
+    return bits(keys_of(splat(one, 1)) == keys_of(splat(other, 1))) != 0
 
 
 @inline
@@ -213,7 +243,7 @@ def _gather(scores: np.ndarray, room: Room, key: int) -> tuple[int, int]:
     anomalies = close = 0
     for start in range(0, len(scores), LANES):
         row = min(start, len(scores) - LANES)
-        lanes = bits(_keys(load(scores, row, LANES)) == key) >> np.uint64(start - row)
+        lanes = bits(keys_of(load(scores, row, LANES)) == key) >> np.uint64(start - row)
         while lanes:
             room.close[close] = scores[start + lowest_bit(lanes)]
             anomalies, close = anomalies + (start + lowest_bit(lanes) < room.anomalies), close + 1

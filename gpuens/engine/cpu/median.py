@@ -5,35 +5,55 @@ middle set bits.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuens.engine.cpu.rows import Rows, Score, normalised
-from gpuens.engine.cpu.sums import SubsetSums
-from gpuens.jit import ONE, jit, lean, lowest_bit, popcount
+from gpuens.engine.cpu.counting import Room, count_by_keys
+from gpuens.engine.cpu.partial_sums import PartialSums, Tables, add_up, list_parts
+from gpuens.engine.cpu.rows import Rows, normalised
+from gpuens.jit import ONE, aligned, jit, lean, popcount
 from gpuens.procedures.registry import Procedure
+from gpuens.vectors import LANES, convert, load, lowest_bits, store
 
 _TILE = 128
+_STEP = 4 * LANES  # rows whose sets stay in registers
 
 
-def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
-    """The scores are twice the median."""
+class _Order(NamedTuple):
+    values: np.ndarray  # (rows, places), ascending
+    sets: np.ndarray  # the rest is working space for one subset: each row's positions
+    middle: np.ndarray  # (2, rows): and the middle ones
+
+
+class Medians(PartialSums):
+    """A `Score` that can also count. The scores are twice the median."""
+
+    def __init__(self, ascending: np.ndarray, places: np.ndarray, group_bits: int) -> None:
+        super().__init__(places, group_bits)
+        padded = len(ascending) + _STEP
+        self._order = _Order(ascending, aligned((padded,), places.dtype), np.empty((2, padded), np.uint8))
+
+    def __call__(self, masks: np.ndarray, out: np.ndarray) -> None:
+        _medians(self.tables, self._order, masks, out[0])
+
+    def count(self, masks: np.ndarray, room: Room, counts: np.ndarray) -> int:
+        """Score and `count_by_keys`, LANES subsets at a time, so that the scores never leave the nearest cache."""
+        return _count(self.tables, self._order, masks, room, aligned((LANES, self.tables.rows), np.float64), counts)
+
+
+def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Medians:
     (procedure,) = procedures
-    ordered, places = _order_rows(normalised(rows, procedure))
-    positions = SubsetSums(places, rows.group_bits)
-
-    def score(masks: np.ndarray, out: np.ndarray) -> None:
-        positions(masks, out.view(np.uint64))
-        _pick(ordered, masks, out[0])
-
-    return score
+    values = normalised(rows, procedure)
+    places = np.zeros(values.shape, np.uint32 if len(values) <= 32 else np.uint64)
+    return Medians(_order_rows(values, places), places, rows.group_bits)
 
 
 @jit
-def _order_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sort each row. Return the values as (rows, places), and each detector's place as one bit."""
+def _order_rows(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Sort each row. Return the values as (rows, places), and give each detector's place as one bit of `places`."""
     width, rows = values.shape
-    ordered, places = np.empty((rows, width)), np.zeros((width, rows), np.uint64)
+    ordered = np.empty((rows, width))
     for start in range(0, rows, _TILE):
         for detector in range(width):  # by now, its place has counted all the earlier detectors
             x, place = values[detector, start : start + _TILE], places[detector, start : start + _TILE]
@@ -46,21 +66,35 @@ def _order_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             for row in range(len(x)):
                 ordered[start + row, place[row]] = x[row]
                 place[row] = ONE << place[row]
-    return ordered, places
+    return ordered
 
 
 @lean
-def _pick(ordered: np.ndarray, masks: np.ndarray, out: np.ndarray) -> None:
-    """Replace each set of positions in `out` by the sum of its middle two values."""
+def _count(tables: Tables, order: _Order, masks: np.ndarray, room: Room, scores: np.ndarray, counts: np.ndarray) -> int:
+    unsettled = 0
+    for start in range(0, len(masks), LANES):
+        first = min(start, len(masks) - LANES)
+        _medians(tables, order, masks[first : first + LANES], scores)
+        unsettled += count_by_keys(scores, room, counts[first : first + LANES])
+    return unsettled
+
+
+@lean
+def _medians(tables: Tables, order: _Order, masks: np.ndarray, out: np.ndarray) -> None:
+    rows, ordered, sets, lower, upper = tables.rows, order.values, order.sets, order.middle[0], order.middle[1]
     for subset, mask in enumerate(masks):
-        scores = out[subset]
-        positions = scores.view(np.uint64)
-        size = popcount(mask)
-        for _ in range((size - 1) // 2):
-            for row in range(len(positions)):
-                positions[row] &= positions[row] - ONE
-        even = np.uint64(size % 2 == 0)
-        for row in range(len(positions)):
-            bits = positions[row]
-            lower, upper = np.uint64(lowest_bit(bits)), np.uint64(lowest_bit(bits & (bits - even)))
-            scores[row] = ordered[row, lower] + ordered[row, upper]
+        add_up(tables, list_parts(tables, masks, subset), 0, sets[:rows])
+        size, scores = popcount(mask), out[subset]
+        for row in range(0, rows, _STEP):
+            positions = load(sets, row, _STEP)
+            for _ in range((size - 1) // 2):
+                positions &= positions - 1
+            store(lower, row, convert(lowest_bits(positions), np.uint8))
+            if size % 2 == 0:
+                store(upper, row, convert(lowest_bits(positions & positions - 1), np.uint8))
+        if size % 2 == 0:
+            for row in range(rows):
+                scores[row] = ordered[row, lower[row]] + ordered[row, upper[row]]
+        else:
+            for row in range(rows):
+                scores[row] = 2 * ordered[row, lower[row]]

@@ -14,9 +14,10 @@ import numpy as np
 from gpuens.engine import cost
 from gpuens.engine.cpu import counting, gaps, knn
 from gpuens.engine.cpu.iforest_growing import SUBSETS_TOGETHER
+from gpuens.engine.cpu.median import Medians
 from gpuens.engine.cpu.rows import Score
 from gpuens.engine.cpu.scorers import make_scorer
-from gpuens.engine.cpu.sums import SubsetSums
+from gpuens.engine.cpu.sums import Sums
 from gpuens.engine.problem import Problem, table_rows
 from gpuens.jit import aligned
 from gpuens.procedures.registry import NEIGHBOURS, Procedure
@@ -52,7 +53,7 @@ class Workshop:
     def __init__(self, problem: Problem, jobs: int) -> None:
         self.problem, self._jobs = problem, jobs
         self._by_sorting = cost.counts_by_sorting(problem) and problem.rows >= LANES
-        self._rooms: dict[int, tuple[counting.Room, np.ndarray]] = {}
+        self._rooms: dict[int, counting.Room] = {}
 
     def together(self, share: Sequence[Procedure]) -> int:
         """Return how many masks are best scored in one call."""
@@ -73,17 +74,17 @@ class Workshop:
         many_rows = not self._by_sorting and self.problem.normals >= _FEWEST_TILES * _TILE_ROWS
         return many_rows and share[0].family in ("sum", "extreme", "median") and not share[0].is_custom
 
-    def _room(self) -> tuple[counting.Room, np.ndarray]:
+    def _room(self) -> counting.Room:
         if (thread := threading.get_ident()) not in self._rooms:
-            self._rooms[thread] = counting.Room.of(self.problem), aligned((LANES, self.problem.rows), np.float64)
+            self._rooms[thread] = counting.Room.of(self.problem)
         return self._rooms[thread]
 
     def _count_in_blocks(self, share: Sequence[Procedure], score: Score, masks: np.ndarray, out: np.ndarray) -> None:
         """Score a block of masks at a time, small enough to be counted while still in the cache."""
-        problem, (room, sums) = self.problem, self._room() if self._by_sorting else (None, None)
+        problem, room = self.problem, self._room() if self._by_sorting else None
         waiting = np.arange(len(masks))
-        if isinstance(score, SubsetSums) and room and sums is not None and len(masks) >= LANES:
-            if not score.count(masks, room, sums, out[0]):
+        if isinstance(score, Sums | Medians) and room and len(masks) >= LANES:
+            if not score.count(masks, room, out[0]):
                 return
             waiting, room = np.flatnonzero(out[0] == counting.UNSETTLED), None
         block = self.together(share)
@@ -110,7 +111,7 @@ class Workshop:
             between = gaps.Gaps.between(problem, anomalies[0])
             for start in range(problem.anomalies, problem.rows, tile):
                 score, rows = self._scorer(share, start, start + tile), min(tile, problem.rows - start)
-                if isinstance(score, SubsetSums):
+                if isinstance(score, Sums):
                     score.add_normals(some, between)
                     continue
                 for at in range(0, len(some), step):
