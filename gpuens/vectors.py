@@ -23,7 +23,7 @@ _with_constant = intrinsic(prefer_literal=True)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: types.Type, lanes: int) -> None:
+    def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"{dtype} x {lanes}")
 
@@ -88,6 +88,20 @@ def load(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def load_register(typing: Any, array: Any, number: Any) -> Any:
+    """Read one of the equal pieces of a contiguous array that each fill a register."""
+    vector = Vector(array.dtype, LANES * 32 // array.dtype.bitwidth)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        offset = builder.mul(values[1], values[1].type(vector.lanes))
+        return builder.load(
+            address(context, builder, array, values[0], offset, context.get_value_type(vector)), align=1
+        )
+
+    return vector(array, types.int64), generate
+
+
+@intrinsic
 def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
     """Undo `load`. The vector's bytes are written as they are, whatever the array's type."""
 
@@ -117,11 +131,16 @@ def view(typing: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def convert(typing: Any, vector: Any, dtype: Any) -> Any:
-    """Round float64 to float32, turn signed integers into floats, or cut unsigned ones down to their low bits."""
+    """Round float64 to float32, turn signed integers into floats, or give integers another width."""
     result = Vector(dtype.dtype, vector.lanes)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        instruction = (builder.fptrunc, builder.sitofp, builder.trunc)[_kind(vector)]
+        if _kind(result) == 0:
+            instruction = builder.sitofp if _kind(vector) else builder.fptrunc
+        elif result.dtype.bitwidth < vector.dtype.bitwidth:
+            instruction = builder.trunc
+        else:
+            instruction = builder.sext if _kind(vector) == 1 else builder.zext
         return instruction(values[0], context.get_value_type(result))
 
     return result(vector, dtype), generate

@@ -37,9 +37,9 @@ class Medians(PartialSums):
     def __call__(self, masks: np.ndarray, out: np.ndarray) -> None:
         _medians(self.tables, self._order, masks, out[0])
 
-    def count(self, masks: np.ndarray, room: Room, counts: np.ndarray) -> int:
+    def count(self, masks: np.ndarray, room: Room, counts: np.ndarray) -> None:
         """Score and `count_by_keys`, LANES subsets at a time, so that the scores never leave the nearest cache."""
-        return _count(self.tables, self._order, masks, room, aligned((LANES, self.tables.rows), np.float64), counts)
+        _count(self.tables, self._order, masks, room, aligned((LANES, self.tables.rows), np.float64), counts)
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Medians:
@@ -70,13 +70,13 @@ def _order_rows(values: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 @lean
-def _count(tables: Tables, order: _Order, masks: np.ndarray, room: Room, scores: np.ndarray, counts: np.ndarray) -> int:
-    unsettled = 0
+def _count(
+    tables: Tables, order: _Order, masks: np.ndarray, room: Room, scores: np.ndarray, counts: np.ndarray
+) -> None:
     for start in range(0, len(masks), LANES):
         first = min(start, len(masks) - LANES)
         _medians(tables, order, masks[first : first + LANES], scores)
-        unsettled += count_by_keys(scores, room, counts[first : first + LANES])
-    return unsettled
+        count_by_keys(scores, room, counts[first : first + LANES])
 
 
 @lean

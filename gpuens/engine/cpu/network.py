@@ -3,7 +3,9 @@
 A sorting network does the same steps whatever the data, so it vectorises across subsets. The steps are generated
 as LLVM code, so that a group of rows stays in registers.
 
-``keys`` is int32 (rows rounded up to a power of two of at least 16, LANES), and holds `PADDING` past the last row.
+A row of ``keys`` fills one register, with LANES int32 or half as many int64. The rows are rounded up to a power of two
+of at least 16, and hold `PADDING` or `WIDE_PADDING` past the last one. Keys of 64 bits must be positive and, read as
+float64, normal numbers: processors of 8 lanes have a minimum only for those.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,8 +19,12 @@ from gpuens.jit import inline, intrinsic, lean
 from gpuens.vectors import LANES, address, load, minimum, store
 
 PADDING = np.iinfo(np.int32).max
+WIDE_PADDING = int(np.finfo(np.float64).max.view(np.int64))
 
-_INTS = ir.VectorType(ir.IntType(32), LANES)
+
+def _register(keys: Any) -> ir.VectorType:
+    bits = keys.dtype.bitwidth
+    return ir.VectorType(ir.DoubleType() if (bits, LANES) == (64, 8) else ir.IntType(bits), LANES * 32 // bits)
 
 
 def _odd_even_sort(size: int) -> Iterator[tuple[int, int]]:
@@ -36,19 +42,21 @@ def _halving(size: int, *steps: int) -> list[tuple[int, int]]:
 
 @intrinsic
 def transpose(typing: Any, keys: Any, tile: Any, row: Any) -> Any:
-    """Write a (LANES, LANES) tile of keys, one subset's in each row, to the rows of `keys` from `row` on."""
+    """Write a square tile of keys, one subset's in each row, to the rows of `keys` from `row` on."""
+    register = _register(keys)
+    lanes = register.count
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def at(argument: int, row: Any) -> Any:
-            offset = builder.mul(row, row.type(LANES))
-            return address(context, builder, signature.args[argument], values[argument], offset, _INTS)
+            offset = builder.mul(row, row.type(lanes))
+            return address(context, builder, signature.args[argument], values[argument], offset, register)
 
-        first = values[2]
-        held = [builder.load(at(1, first.type(lane)), align=4) for lane in range(LANES)]
-        for step in (LANES >> halvings for halvings in range(1, LANES.bit_length())):
-            low = ir.Constant(_INTS, [LANES + i - step if i & step else i for i in range(LANES)])
-            high = ir.Constant(_INTS, [LANES + i if i & step else i + step for i in range(LANES)])
-            for i in (i for i in range(LANES) if not i & step):
+        first, choice = values[2], ir.VectorType(ir.IntType(32), lanes)
+        held = [builder.load(at(1, first.type(lane)), align=4) for lane in range(lanes)]
+        for step in (lanes >> halvings for halvings in range(1, lanes.bit_length())):
+            low = ir.Constant(choice, [lanes + i - step if i & step else i for i in range(lanes)])
+            high = ir.Constant(choice, [lanes + i if i & step else i + step for i in range(lanes)])
+            for i in (i for i in range(lanes) if not i & step):
                 a, b = held[i], held[i + step]
                 held[i], held[i + step] = builder.shuffle_vector(a, b, low), builder.shuffle_vector(a, b, high)
         for i, vector in enumerate(held):
@@ -61,20 +69,22 @@ def _network(size: int, exchanges: Sequence[tuple[int, int]]) -> Any:
     """Make step(keys, low, high, stride), which works on `size` rows, half from `low` and half from `high`."""
 
     def step(typing: Any, keys: Any, low: Any, high: Any, stride: Any) -> Any:
+        register = _register(keys)
+
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
             array, low, high, stride = values
             rows = [
                 builder.add(start, builder.mul(stride, low.type(i))) for start in (low, high) for i in range(size // 2)
             ]
             at = [
-                address(context, builder, signature.args[0], array, builder.mul(r, low.type(LANES)), _INTS)
+                address(context, builder, signature.args[0], array, builder.mul(r, low.type(register.count)), register)
                 for r in rows
             ]
             held = [builder.load(place, align=4) for place in at]
+            compare = builder.icmp_signed if isinstance(register.element, ir.IntType) else builder.fcmp_ordered
             for i, j in exchanges:
                 a, b = held[i], held[j]
-                less = builder.icmp_signed("<", a, b)
-                held[i], held[j] = builder.select(less, a, b), builder.select(less, b, a)
+                held[i], held[j] = builder.select(compare("<", a, b), a, b), builder.select(compare("<", a, b), b, a)
             for vector, place in zip(held, at, strict=True):
                 builder.store(vector, place, align=4)
 

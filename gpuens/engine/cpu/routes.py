@@ -84,9 +84,10 @@ class Workshop:
         problem, room = self.problem, self._room() if self._by_sorting else None
         waiting = np.arange(len(masks))
         if isinstance(score, Sums | Medians) and room and len(masks) >= LANES:
-            if not score.count(masks, room, out[0]):
-                return
+            score.count(masks, room, out[0])
             waiting, room = np.flatnonzero(out[0] == counting.UNSETTLED), None
+            if not len(waiting):
+                return
         block = self.together(share)
         space = np.empty(len(out) * min(block, len(waiting)) * problem.rows)
         lead = int(masks[0]) % block if int(masks[-1]) - int(masks[0]) == len(waiting) - 1 >= block else 0

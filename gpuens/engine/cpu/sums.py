@@ -6,7 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuens.engine.cpu import gaps
-from gpuens.engine.cpu.counting import UNSETTLED, Room, count_by_keys, count_keys, keys_of, settled
+from gpuens.engine.cpu.counting import (
+    WIDE_LANES,
+    Room,
+    count_by_keys,
+    count_narrow_keys,
+    count_wide_keys,
+    settle,
+    takes_wide_turn,
+)
+from gpuens.engine.cpu.keys import narrow_keys, wide_keys
 from gpuens.engine.cpu.partial_sums import (
     TERMS,
     UPPER,
@@ -20,7 +29,7 @@ from gpuens.engine.cpu.partial_sums import (
 from gpuens.engine.cpu.rows import Rows, normalised
 from gpuens.jit import aligned, inline, lean
 from gpuens.procedures.registry import Procedure
-from gpuens.vectors import LANES, load, splat, store, where
+from gpuens.vectors import LANES, bits, load, splat, store, where
 
 _LANE_NUMBERS = np.arange(LANES)
 
@@ -40,14 +49,15 @@ class Sums(PartialSums):
     def __call__(self, masks: np.ndarray, out: np.ndarray) -> None:
         _subset_sums(self.tables, masks, out[0])
 
-    def count(self, masks: np.ndarray, room: Room, counts: np.ndarray) -> int:
+    def count(self, masks: np.ndarray, room: Room, counts: np.ndarray) -> None:
         """Sum and `count_by_keys`, LANES subsets at a time, so that the sums never leave the nearest cache."""
-        tables, cubes = self.tables, (1 << self.tables.bits) // LANES
+        tables, cubes = self.tables, (1 << min(self.tables.bits, self.tables.width)) // LANES
         if not cubes or len(masks) < LANES * np.count_nonzero(np.diff(masks // LANES)):
-            return _count(tables, masks, room, aligned((LANES, tables.rows), np.float64), counts)
+            _count(tables, masks, room, aligned((LANES, tables.rows), np.float64), counts)
+            return
         if not self._cubes:
             self._cubes = _Cubes(aligned((cubes, tables.rows, LANES), np.float64), np.zeros(cubes, np.bool_))
-        return _count_cubes(tables, self._cubes, masks, room, counts)
+        _count_cubes(tables, self._cubes, masks, room, counts)
 
     def add_normals(self, masks: np.ndarray, between: gaps.Gaps) -> None:
         """Sum and count into `between` a chunk of rows at a time, for the same reason."""
@@ -75,32 +85,47 @@ def _make_terms(values: np.ndarray, floor: float, power: int) -> None:
 
 
 @lean
-def _count_cubes(tables: Tables, cubes: _Cubes, masks: np.ndarray, room: Room, counts: np.ndarray) -> int:
+def _count_cubes(tables: Tables, cubes: _Cubes, masks: np.ndarray, room: Room, counts: np.ndarray) -> None:
     """Count the masks a cube at a time: the LANES masks that differ only in their lowest bits.
 
     A row's sums for a cube are one tabulated vector plus one number. So they go from the registers straight into the
     sorting network, which wants the subsets side by side.
     """
-    upper, lanes, bits = tables.table[UPPER, : tables.rows], np.uint64(LANES), np.uint64(tables.bits)
-    unsettled = doubts = doubted_lanes = 0
+    lanes, group_bits = np.uint64(LANES), np.uint64(tables.bits)
     for at, mask in enumerate(masks):
-        if at == 0 or mask >> bits != masks[at - 1] >> bits:
+        if at == 0 or mask >> group_bits != masks[at - 1] >> group_bits:
             share_upper(tables, mask, 1)
         if at == 0 or mask // lanes != masks[at - 1] // lanes:
             cube = np.int64(mask // lanes & np.uint64(len(cubes.sums) - 1))
             if not cubes.filled[cube]:
                 _fill_cube(tables, cubes, cube)
-            lower = cubes.sums[cube]
-            for row, shared in enumerate(upper):
-                store(room.keys[row], 0, keys_of(load(lower[row], 0, LANES) + shared) | room.labels[row])
-            doubts, doubted_lanes = count_keys(room)
-        lane = np.int64(mask % lanes)
-        counts[at] = room.counts[lane]
+            if takes_wide_turn(room) or not _count_narrow(tables, cubes.sums[cube], mask // lanes * lanes, room):
+                _count_wide(tables, cubes.sums[cube], room)
+        counts[at] = room.counts[mask % lanes]
+
+
+@inline
+def _count_narrow(tables: Tables, lower: np.ndarray, first_mask: np.uint64, room: Room) -> bool:
+    for row, upper in enumerate(tables.table[UPPER, : tables.rows]):
+        store(room.keys[row], 0, narrow_keys(load(lower[row], 0, LANES) + upper) | room.labels[row])
+    doubts, doubted_lanes = count_narrow_keys(room)
+    for lane in range(first_mask == 0, LANES):
         if doubted_lanes >> lane & 1:
-            add_up(tables, list_groups(tables, UPPER, mask, 1, 0), 0, room.scores)
-            counts[at] = settled(room.scores, room, lane, doubts)
-            unsettled += counts[at] == UNSETTLED
-    return unsettled
+            add_up(tables, list_groups(tables, UPPER, first_mask + np.uint64(lane), 1, 0), 0, room.scores)
+            if not settle(room.scores, room, lane, doubts):
+                return False
+    return True
+
+
+@inline
+def _count_wide(tables: Tables, lower: np.ndarray, room: Room) -> None:
+    for half in (0, WIDE_LANES):
+        any_unfit = splat(0, WIDE_LANES) != 0
+        for row, upper in enumerate(tables.table[UPPER, : tables.rows]):
+            keys, unfit = wide_keys(load(lower[row], half, WIDE_LANES) + upper)
+            store(room.wide_keys[row], 0, keys | room.labels[row])
+            any_unfit |= unfit
+        count_wide_keys(room, bits(any_unfit) == 0, room.counts[half:])
 
 
 @inline
@@ -114,13 +139,11 @@ def _fill_cube(tables: Tables, cubes: _Cubes, cube: int) -> None:
 
 
 @lean
-def _count(tables: Tables, masks: np.ndarray, room: Room, sums: np.ndarray, counts: np.ndarray) -> int:
-    unsettled = 0
+def _count(tables: Tables, masks: np.ndarray, room: Room, sums: np.ndarray, counts: np.ndarray) -> None:
     for start in range(0, len(masks), LANES):
         first = min(start, len(masks) - LANES)
         _subset_sums(tables, masks[first : first + LANES], sums)
-        unsettled += count_by_keys(sums, room, counts[first : first + LANES])
-    return unsettled
+        count_by_keys(sums, room, counts[first : first + LANES])
 
 
 @lean

@@ -1,0 +1,84 @@
+"""Integer keys that sort as scores do, with the lowest bit left free for the row's label, and counts from sorted keys.
+
+Narrow keys have 32 bits, so a few scores may share one. Wide keys have 64, and tell all scores of ordinary size apart.
+A level is a run of keys that are equal but for the label. Its normal rows come first.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuens.jit import inline
+from gpuens.vectors import bits, convert, least, load_register, maximum, minimum, splat, store, view, where
+
+_SMALLEST, _LARGEST = 2.0**-250, 2.0**250  # nine bits of exponent leave room for the label and a clear sign bit
+_WIDE_ZERO = 1 << 62
+_WHOLE = 2.0**52  # adding it rounds a float to a whole number, which is then its low bits
+
+
+@inline
+def narrow_keys(scores: Any) -> Any:
+    """Order as the scores do when they are rounded to float32."""
+    return _flip_negatives(view(convert(scores, np.float32) + 0, np.int32)) & -2  # −0 + 0 is +0
+
+
+@inline
+def narrow_score(key: int) -> float:
+    """Undo `narrow_keys`."""
+    return np.float64(least(view(_flip_negatives(splat(np.int32(key), 1)), np.float32)))
+
+
+@inline
+def _flip_negatives(patterns: Any) -> Any:
+    """Turn the bits of float32 numbers into integers of the same order, or back."""
+    return where(patterns < 0, patterns ^ 0x7FFFFFFF, patterns)
+
+
+@inline
+def wide_keys(scores: Any) -> tuple[Any, Any]:
+    """Return the keys, and which of the scores are too small or too large for one."""
+    sizes = view(view(scores, np.int64) & 0x7FFFFFFFFFFFFFFF, np.float64)
+    fitting = minimum(maximum(sizes, _SMALLEST), _LARGEST)
+    steps = view(fitting, np.int64) - np.float64(_SMALLEST).view(np.int64)
+    zero = steps - steps + _WIDE_ZERO
+    keys = where(scores < 0, zero - (steps + steps), zero + (steps + steps))
+    return keys, (sizes > 0) & (sizes <= _SMALLEST) | (sizes > _LARGEST)
+
+
+@inline
+def count_pairs(keys: np.ndarray, tied_lanes: np.ndarray, counts: np.ndarray) -> None:
+    """Count each lane's sorted keys for AUC.
+
+    `tied_lanes` gets, for each position and as bits, the lanes in which the count takes equal keys there for a tie;
+    once for each level.
+    """
+    previous = load_register(keys, 0)
+    normals = normals_below = pairs = previous - previous
+    for position in range(len(tied_lanes)):
+        key = load_register(keys, position)
+        change, previous, is_normal = key ^ previous, key, key & 1 == 0
+        normals_below = where(change & -2 == 0, normals_below, normals)
+        pairs = where(is_normal, pairs, pairs + (normals + normals_below))
+        normals = where(is_normal, normals + 1, normals)
+        tied_lanes[position] = bits(change == 1)
+    store(counts, 0, convert(pairs, np.int64))
+
+
+@inline
+def count_precisions(keys: np.ndarray, anomalies: int, unit: float, tied_lanes: np.ndarray, counts: np.ndarray) -> None:
+    """Do the same for average precision."""
+    rows, previous = len(tied_lanes), load_register(keys, 0) ^ 2
+    zero = convert(previous - previous, np.int32)
+    normals = normals_below = below = zero
+    summed, was_tied = convert(zero, np.int64), zero != 0
+    for position in range(rows):
+        key = load_register(keys, position)
+        is_anomaly, same_level = key & 1 != 0, (key ^ previous) & -2 == 0
+        normals_below, below = where(same_level, normals_below, normals), where(same_level, below, position)
+        found = convert(normals_below - below + anomalies, np.float64)
+        term = found * unit / convert(zero + rows - below, np.float64) + _WHOLE
+        summed += where(is_anomaly, view(term, np.int64) - np.float64(_WHOLE).view(np.int64), 0)
+        tied = is_anomaly & same_level
+        tied_lanes[position] = bits(tied ^ tied & was_tied)
+        previous, was_tied, normals = key, tied, where(is_anomaly, normals, normals + 1)
+    store(counts, 0, summed)
