@@ -32,15 +32,15 @@ class Backend(Protocol):
 
 def share_work(procedures: Sequence[Procedure]) -> list[list[Procedure]]:
     """Group the procedures that one computation serves: the k of `knn`. Every other stands alone."""
-    return _grouped(procedures, lambda procedure: "knn" if procedure.family == "knn" else procedure.name)
+    return grouped(procedures, lambda procedure: "knn" if procedure.family == "knn" else procedure.name)
 
 
 def by_family(procedures: Sequence[Procedure]) -> list[list[Procedure]]:
     """Group procedures of one family, which are best evaluated in one call."""
-    return _grouped(procedures, lambda procedure: (procedure.family, procedure.is_custom))
+    return grouped(procedures, lambda procedure: (procedure.family, procedure.is_custom))
 
 
-def _grouped(procedures: Sequence[Procedure], key: Callable[[Procedure], object]) -> list[list[Procedure]]:
+def grouped(procedures: Sequence[Procedure], key: Callable[[Procedure], object]) -> list[list[Procedure]]:
     groups: dict[object, list[Procedure]] = {}
     for procedure in procedures:
         groups.setdefault(key(procedure), []).append(procedure)

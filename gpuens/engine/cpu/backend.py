@@ -21,6 +21,7 @@ _TASK_SECONDS = 0.1
 _LONGEST_TASK_SECONDS = 4
 _INLINE_SECONDS = 1e-3  # shorter work is not worth a thread
 _INLINE_ROWS = 4096  # with more, preparing a procedure is
+_JOINED_SCORES = 1 << 13  # with no more for each procedure, calling its loops takes longer than running them
 _WORKING_BYTES = 1 << 30
 
 
@@ -42,7 +43,7 @@ class CpuBackend:
         seconds = cost.seconds("cpu", problem, dearest, len(masks), isinstance(masks, range))
         if seconds < _INLINE_SECONDS and problem.rows < _INLINE_ROWS:
             counts = np.empty((len(procedures), len(masks)), np.int64)
-            for share in shares:
+            for share in routes.side_by_side(procedures) if len(masks) * problem.rows <= _JOINED_SCORES else shares:
                 workshop.counter(share)(array, own := np.empty((len(share), len(masks)), np.int64))
                 for procedure, row in zip(share, own, strict=True):
                     counts[row_of[procedure.name]] = row
@@ -64,23 +65,22 @@ class CpuBackend:
             for share in shares:
                 counts = np.empty((len(share), len(masks)), np.int64)
                 count = _counter(workshop, share, masks)
-                tasks = [
-                    pool.start(partial(count, part, counts[:, part])) for part in self._parts(workshop, share, masks)
-                ]
+                parts = self._parts(workshop, share, masks, -(-self.jobs // len(shares)))
+                tasks = [pool.start(partial(count, part, counts[:, part])) for part in parts]
                 for procedure, own in zip(share, counts, strict=True):
                     pool.start(partial(conclude, tasks, row_of[procedure.name], own))
             pool.wait(0)
         return Outcome(kept, tally.totals if tally else None)
 
-    def _parts(self, workshop: routes.Workshop, share: list[Procedure], masks: Masks) -> Iterator[slice]:
-        """Cut the masks into short tasks, but not so short that they cannot share their work."""
+    def _parts(self, workshop: routes.Workshop, share: list[Procedure], masks: Masks, fewest: int) -> Iterator[slice]:
+        """Cut the masks into short tasks. Only the `fewest` may be too short to share their work."""
         problem, total = workshop.problem, len(masks)
         if _by_transform(problem, share, masks):
             yield slice(None)
             return
         seconds = cost.seconds("cpu", problem, share, total, isinstance(masks, range))
         pieces = max(seconds / _TASK_SECONDS, min(4 * self.jobs, seconds / _INLINE_SECONDS), 1)
-        together = min(workshop.together(share), -(-total // self.jobs), total * _LONGEST_TASK_SECONDS / seconds)
+        together = min(workshop.together(share), -(-total // fewest), total * _LONGEST_TASK_SECONDS / seconds)
         step = int(max(np.ceil(total / pieces), together))
         step = max(step, routes.LANES) if share[0].family == "knn" else step
         step = 1 << (step - 1).bit_length()  # so that neighbouring masks fill whole cubes

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuens.engine.cpu.rows import Rows, Score, normalised
+from gpuens.engine.cpu.rows import Rows, Score, all_normalised, normalised
 from gpuens.engine.problem import Problem
 from gpuens.jit import ONE, inline, lean, lowest_bit
 from gpuens.procedures.registry import Procedure
@@ -22,9 +22,9 @@ _STRIDE = 4 * LANES  # rows whose maxima stay in registers
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
-    (procedure,) = procedures
-    sign = _sign(procedure)
-    values = sign * normalised(rows, procedure)
+    values, sign = all_normalised(rows, procedures), _sign(procedures[0])
+    if sign < 0:
+        np.negative(values, out=values)
     return lambda masks, out: _maxima(values, sign, masks, out[0])
 
 

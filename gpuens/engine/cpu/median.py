@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuens.engine.cpu.counting import Room, count_by_keys
 from gpuens.engine.cpu.partial_sums import PartialSums, Tables, add_up, list_parts
-from gpuens.engine.cpu.rows import Rows, normalised
+from gpuens.engine.cpu.rows import Rows, all_normalised
 from gpuens.jit import ONE, aligned, jit, lean, popcount
 from gpuens.procedures.registry import Procedure
 from gpuens.vectors import LANES, convert, load, lowest_bits, store
@@ -43,8 +43,7 @@ class Medians(PartialSums):
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Medians:
-    (procedure,) = procedures
-    values = normalised(rows, procedure)
+    values = all_normalised(rows, procedures)
     places = np.zeros(values.shape, np.uint32 if len(values) <= 32 else np.uint64)
     return Medians(_order_rows(values, places), places, rows.group_bits)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuens.engine import cost
+from gpuens.engine.backend import grouped, share_work
 from gpuens.engine.cpu import counting, gaps, knn
 from gpuens.engine.cpu.iforest_growing import SUBSETS_TOGETHER
 from gpuens.engine.cpu.median import Medians
@@ -24,6 +25,7 @@ from gpuens.procedures.registry import NEIGHBOURS, Procedure
 from gpuens.procedures.statistics import Statistics
 from gpuens.vectors import LANES
 
+_CLOSED_FORM = ("sum", "extreme", "median")
 _BLOCK_SCORES = 1 << 15  # per core: more cores need longer calls to stay off each other's GIL
 _MOST_BLOCK_SCORES = 1 << 21
 _KNN_TOGETHER = 256
@@ -66,22 +68,26 @@ class Workshop:
 
     def counter(self, share: Sequence[Procedure]) -> Callable[[np.ndarray, np.ndarray], None]:
         """Return a thread-safe function that takes masks, and fills their (procedures, masks) counts."""
+        if len(share) > 1 and share[0].family in _CLOSED_FORM:
+            return partial(self._count_side_by_side, share)
         if self._is_tiled(share):
             return partial(self._count_in_tiles, share)
         return partial(self._count_in_blocks, share, counted_scorer(self.problem, share))
 
     def _is_tiled(self, share: Sequence[Procedure]) -> bool:
         many_rows = not self._by_sorting and self.problem.normals >= _FEWEST_TILES * _TILE_ROWS
-        return many_rows and share[0].family in ("sum", "extreme", "median") and not share[0].is_custom
+        return many_rows and share[0].family in _CLOSED_FORM and not share[0].is_custom
 
-    def _room(self) -> counting.Room:
+    def _room(self) -> counting.Room | None:
+        if not self._by_sorting:
+            return None
         if (thread := threading.get_ident()) not in self._rooms:
             self._rooms[thread] = counting.Room.of(self.problem)
         return self._rooms[thread]
 
     def _count_in_blocks(self, share: Sequence[Procedure], score: Score, masks: np.ndarray, out: np.ndarray) -> None:
         """Score a block of masks at a time, small enough to be counted while still in the cache."""
-        problem, room = self.problem, self._room() if self._by_sorting else None
+        problem, room = self.problem, self._room()
         waiting = np.arange(len(masks))
         if isinstance(score, Sums | Medians) and room and len(masks) >= LANES:
             score.count(masks, room, out[0])
@@ -97,6 +103,12 @@ class Workshop:
             score(masks[part], scores)
             for combined, row in zip(scores, out, strict=True):
                 row[part] = counting.count(problem, combined, room)
+
+    def _count_side_by_side(self, share: Sequence[Procedure], masks: np.ndarray, out: np.ndarray) -> None:
+        problem, scores = self.problem, np.empty((1, len(masks), len(share) * self.problem.rows))
+        make_scorer(problem, share)(masks, scores)
+        counts = counting.count(problem, scores.reshape(-1, problem.rows), self._room())
+        out[:] = counts.reshape(len(masks), -1).T
 
     def _count_in_tiles(self, share: Sequence[Procedure], masks: np.ndarray, out: np.ndarray) -> None:
         problem, block = self.problem, self.together(share)
@@ -128,6 +140,15 @@ class Workshop:
         return make_scorer(
             _Tile(problem.statistics, columns, problem.neighbour_ranks, problem.group_bits, order), share
         )
+
+
+def side_by_side(procedures: Sequence[Procedure]) -> list[list[Procedure]]:
+    """Group the closed-form procedures that differ only in their terms, and the others as `share_work` does."""
+    joinable = [p for p in procedures if p.family in _CLOSED_FORM and not p.is_custom]
+    alike = grouped(
+        joinable, lambda procedure: procedure.combiner if procedure.family == "extreme" else procedure.family
+    )
+    return alike + share_work([p for p in procedures if p.family not in _CLOSED_FORM or p.is_custom])
 
 
 def counted_scorer(problem: Problem, share: Sequence[Procedure]) -> Score:

@@ -9,6 +9,7 @@ from gpuens.procedures.forest import Forest
 from gpuens.procedures.registry import Procedure
 
 # score(masks, out) fills out[procedure, mask, row] with scores that rank as the procedure's do. It is thread-safe.
+# Several closed-form procedures stand side by side instead, as one that has all their rows.
 Score = Callable[[np.ndarray, np.ndarray], object]
 
 
@@ -56,6 +57,15 @@ class Rows(Protocol):
 
     @property
     def row_order(self) -> np.ndarray: ...
+
+
+def all_normalised(rows: Rows, procedures: Sequence[Procedure]) -> np.ndarray:
+    """Return the `normalised` columns of some procedures side by side, in an array of their own."""
+    if len(procedures) == 1:
+        return normalised(rows, procedures[0])
+    distinct = {procedure.normaliser: procedure for procedure in procedures}
+    values = {name: normalised(rows, procedure) for name, procedure in distinct.items()}
+    return np.concatenate([values[procedure.normaliser] for procedure in procedures], axis=1)
 
 
 def normalised(rows: Rows, procedure: Procedure) -> np.ndarray:
