@@ -55,6 +55,8 @@ class Learned:
     def __post_init__(self) -> None:
         width = len(self.names)
         fits = self.weights.shape in ((0,), (1, width)) and self.covariance.shape in ((0,), (width, width))
+        if isinstance(self.normaliser, Affine):
+            fits &= self.normaliser.shift.shape == self.normaliser.scale.shape == (width,)
         require(fits and len(self.reference) in (0, width), "what the procedure learned does not fit its members")
         require(self.samples.shape[-1] <= MOST_ROWS, "the forest's samples are too large")
 
@@ -82,6 +84,9 @@ class Learned:
             return statistics.custom_normalise(procedure, columns, self.reference)
         values = self.normaliser(columns)
         return statistics.responses(values) if procedure.normaliser == "logit" else values
+
+    def affine(self, procedure: Procedure) -> Affine | None:
+        return self.normaliser if isinstance(self.normaliser, Affine) and procedure.normaliser != "logit" else None
 
     @cached_property
     def reference_zscores(self) -> np.ndarray:

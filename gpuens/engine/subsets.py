@@ -1,6 +1,7 @@
 """Which subsets a sweep evaluates: a sequence of masks, any slice of which is made on demand."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from math import comb
 
 import numpy as np
@@ -117,5 +118,6 @@ def choose_subsets(
     return subsets
 
 
+@cache
 def _population(width: int, smallest: int, largest: int) -> int:
     return sum(comb(width, size) for size in range(smallest, largest + 1))

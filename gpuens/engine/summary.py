@@ -107,5 +107,7 @@ def finish(totals: Totals, problem: Problem) -> list[Summary]:
 
 def _best(auc: np.ndarray, masks: np.ndarray, places: int | slice) -> tuple[np.ndarray, np.ndarray]:
     """Rank subsets along the last axis: higher AUC, then smaller, then lower mask; NaN last. Keep some places."""
+    if auc.shape[-1] == (1 if places == 0 else TOP):  # one part, which is in order
+        return auc[..., places], masks[..., places]
     order = np.lexsort((masks, np.bitwise_count(masks), -auc))[..., :TOP]
     return np.take_along_axis(auc, order, -1)[..., places], np.take_along_axis(masks, order, -1)[..., places]

@@ -14,7 +14,7 @@ import numpy as np
 from gpuens.data.matrix import Scores
 from gpuens.errors import InputError
 from gpuens.procedures.forest import Forest, draw_samples, prepare_forest
-from gpuens.procedures.normalisers import Affine, Rank, fit_minmax, fit_sorted
+from gpuens.procedures.normalisers import PAPER_NORMALISERS, Affine, Rank, fit_minmax, fit_sorted
 from gpuens.procedures.registry import NEIGHBOURS, Procedure
 from gpuens.user_code import in_users_code
 
@@ -65,6 +65,11 @@ class Statistics:
         if procedure.normaliser == "logit":
             return self.logit(columns)
         return self.normaliser(procedure.normaliser)(columns)
+
+    def affine(self, procedure: Procedure) -> Affine | None:
+        """Return the constants of a procedure's normaliser, if it needs no more than those."""
+        fitted = self.normaliser(procedure.normaliser) if procedure.normaliser in PAPER_NORMALISERS else None
+        return fitted if isinstance(fitted, Affine) else None
 
     def logit(self, columns: np.ndarray) -> np.ndarray:
         """Return the responses of `irt`."""

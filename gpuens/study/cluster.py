@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
@@ -23,6 +23,7 @@ from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Subsets
 from gpuens.errors import BackendError, GpuensError, InputError
 from gpuens.procedures.registry import Procedure
+from gpuens.study.inputs import Input
 from gpuens.study.runners import Event, Outcome, evaluate_unit
 from gpuens.study.settings import Settings
 from gpuens.study.units import Unit
@@ -85,14 +86,14 @@ class ClusterRunner:
         return cost.seconds("cpu", problem, procedures, subsets, consecutive) / self.cores
 
     def run(
-        self, units: Iterator[Unit], load: Callable[[str], ScoreMatrix], settings: Settings
+        self, units: Iterator[Unit], inputs: Mapping[str, Input], settings: Settings
     ) -> Generator[Event, None, None]:
         with cluster_errors(), closing(_Flight(self._client, self._choice, settings)) as flight:
             for unit in units:
                 while flight.is_full():
                     yield flight.next_event()
                 try:
-                    flight.submit(unit, load)
+                    flight.submit(unit, inputs[unit.task.dataset])
                 except InputError as error:
                     yield unit, error
             while flight.running:
@@ -115,10 +116,10 @@ class _Flight:
             self._threads, self._counted = self._client.nthreads(), time.monotonic()
         return len(self.running) >= _UNITS_PER_THREAD * max(sum(self._threads.values()), 1)
 
-    def submit(self, unit: Unit, load: Callable[[str], ScoreMatrix]) -> None:
+    def submit(self, unit: Unit, source: Input) -> None:
         """Send a unit to the least busy worker. Left alone, Dask would queue all units where the matrix is."""
         if unit.task.dataset != self._dataset:
-            self._copies = {None: self._start(None, partial(copy.copy, load(unit.task.dataset)))}
+            self._copies = {None: self._start(None, partial(copy.copy, source.matrix()))}
             self._dataset = unit.task.dataset
         busy = Counter(worker for _, worker in self.running.values())
         worker = min(self._threads, key=lambda address: busy[address] / self._threads[address], default=None)

@@ -8,6 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpuens.data.matrix import ScoreMatrix
 from gpuens.data.scores import load_scores, score_files
 from gpuens.engine.cost import Shape
@@ -37,12 +39,15 @@ class Input:
         The fields of its `Dataset` that depend on the matrix alone.
     shape : Shape
         Only the problem's numbers, which is enough to estimate costs.
+    singles : ndarray
+        As `Problem` has them.
     """
 
     label: str
     path: Path | None
     facts: dict[str, Any]
     shape: Shape
+    singles: np.ndarray
     held: ScoreMatrix | None
     reading: Mapping[str, Any]
 
@@ -54,6 +59,11 @@ class Input:
         if matrix.digest() != self.facts["digest"]:
             raise InputError(f"{self.label} changed during the sweep.")
         return matrix
+
+    def problem(self, seed: int) -> Problem:
+        problem = Problem(self.matrix(), self.shape.metric, seed)
+        problem.singles = self.singles
+        return problem
 
 
 def listed(sources: Sources) -> list[Source]:
@@ -96,7 +106,7 @@ def read_inputs(
         facts |= {"file": path and path.name, "folder": path and folder_key(path)}
         room -= matrix.scores.nbytes + matrix.reference.nbytes
         held = matrix if room >= 0 or matrix is source else None
-        yield label, Input(label, path, facts, Shape.of(matrix, metric), held, reading)
+        yield label, Input(label, path, facts, Shape.of(matrix, metric), problem.singles, held, reading)
 
 
 def name_inputs(inputs: Sequence[Input], known: Sequence[Dataset]) -> tuple[dict[str, Input], list[str]]:

@@ -1,17 +1,17 @@
 """Where units are evaluated. Here: on this machine's engine. `cluster` has the other runner."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from gpuens.cores import core_count
-from gpuens.data.matrix import ScoreMatrix
 from gpuens.engine.cost import Shape
 from gpuens.engine.engine import Engine, Results
 from gpuens.engine.problem import Problem
 from gpuens.engine.subsets import Subsets
 from gpuens.errors import InputError
 from gpuens.procedures.registry import Procedure
+from gpuens.study.inputs import Input
 from gpuens.study.settings import Settings
 from gpuens.study.units import Unit
 
@@ -40,7 +40,7 @@ class Runner(Protocol):
         """Estimate the time of one unit."""
 
     def run(
-        self, units: Iterator[Unit], load: Callable[[str], ScoreMatrix], settings: Settings
+        self, units: Iterator[Unit], inputs: Mapping[str, Input], settings: Settings
     ) -> Generator[Event, None, None]:
         """Yield an event for each unit, in any order. The units of a data set come one after another."""
 
@@ -66,7 +66,7 @@ class LocalRunner:
         return self._engine.seconds(problem, procedures, subsets, consecutive)
 
     def run(
-        self, units: Iterator[Unit], load: Callable[[str], ScoreMatrix], settings: Settings
+        self, units: Iterator[Unit], inputs: Mapping[str, Input], settings: Settings
     ) -> Generator[Event, None, None]:
         problems: dict[str, Problem] = {}  # the current one, with its statistics and its copy on the card
         for unit in units:
@@ -75,7 +75,7 @@ class LocalRunner:
             try:
                 if task.dataset not in problems:
                     problems.clear()
-                    problems[task.dataset] = Problem(load(task.dataset), settings.metric, settings.seed)
+                    problems[task.dataset] = inputs[task.dataset].problem(settings.seed)
                 outcome = evaluate_unit(
                     self._engine, problems[task.dataset], task.procedures, task.subsets, part, settings.keep_auc
                 )

@@ -46,7 +46,7 @@ def carry_out(plan: Plan, tasks: Sequence[Task], runner: Runner, collector: Coll
             log.error(f"Skipped the rest of {name}: {outcome}")
 
     units = (unit for task in tasks for unit in takewhile(lambda u: u.task.dataset not in dropped, cutter.units(task)))
-    events = runner.run(units, lambda name: plan.inputs[name].matrix(), settings)
+    events = runner.run(units, plan.inputs, settings)
     with stoppable() as check:
         try:
             with progress("Sweeping", total) as advance, closing(events):

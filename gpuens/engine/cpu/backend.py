@@ -24,6 +24,8 @@ _INLINE_ROWS = 4096  # with more, preparing a procedure is
 _JOINED_SCORES = 1 << 13  # with no more for each procedure, calling its loops takes longer than running them
 _WORKING_BYTES = 1 << 30
 
+_Counter = Callable[[slice, np.ndarray], None]
+
 
 class CpuBackend:
     name = "cpu"
@@ -51,24 +53,24 @@ class CpuBackend:
 
         kept = np.empty((len(procedures), len(masks)), np.int64) if keep else None
 
-        def conclude(tasks: list[Future], row: int, counts: np.ndarray) -> None:
-            for task in tasks:
-                task.result()
-            if kept is not None:
-                kept[row] = counts
-            if tally:
-                tally.add(row, counts[None])
+        def work(count: _Counter, part: slice, counts: np.ndarray, rows: list[int], is_last: Iterator[bool]) -> None:
+            count(part, counts[:, part])
+            for row, own in zip(rows, counts, strict=True) if next(is_last) else ():
+                if kept is not None:
+                    kept[row] = own
+                if tally:
+                    tally.add(row, own[None])
 
         threads = max(1, min(self.jobs, _WORKING_BYTES // routes.bytes_per_thread(problem, procedures)))
         pool = _Pool(threads, 3 * min(threads, len(masks)))
         with pool.threads:
             for share in shares:
-                counts = np.empty((len(share), len(masks)), np.int64)
-                count = _counter(workshop, share, masks)
-                parts = self._parts(workshop, share, masks, -(-self.jobs // len(shares)))
-                tasks = [pool.start(partial(count, part, counts[:, part])) for part in parts]
-                for procedure, own in zip(share, counts, strict=True):
-                    pool.start(partial(conclude, tasks, row_of[procedure.name], own))
+                count, counts = _counter(workshop, share, masks), np.empty((len(share), len(masks)), np.int64)
+                parts = list(self._parts(workshop, share, masks, -(-self.jobs // len(shares))))
+                rows = [row_of[procedure.name] for procedure in share]
+                is_last = iter([False] * (len(parts) - 1) + [True])  # whichever task ends last has all the counts
+                for part in parts:
+                    pool.start(partial(work, count, part, counts, rows, is_last))
             pool.wait(0)
         return Outcome(kept, tally.totals if tally else None)
 
@@ -94,7 +96,7 @@ def _by_transform(problem: Problem, share: list[Procedure], masks: Masks) -> boo
     )
 
 
-def _counter(workshop: routes.Workshop, share: list[Procedure], masks: Masks) -> Callable[[slice, np.ndarray], None]:
+def _counter(workshop: routes.Workshop, share: list[Procedure], masks: Masks) -> _Counter:
     """Return a function that fills the (procedures, masks) counts of a part of the masks."""
     if _by_transform(workshop.problem, share, masks):
         return lambda part, out: transform_counts(workshop.problem, share[0], masks, out[0])  # type: ignore[arg-type]
@@ -109,14 +111,12 @@ class _Pool:
         self.threads, self._jobs, self._queue = ThreadPoolExecutor(jobs), jobs, queue
         self._running: deque[Future] = deque()
 
-    def start(self, task: Callable[[], object]) -> Future:
-        if self._jobs > 1:
-            self.wait(self._queue)
-            self._running.append(self.threads.submit(task))
-            return self._running[-1]
-        done: Future = Future()
-        done.set_result(task())
-        return done
+    def start(self, task: Callable[[], object]) -> None:
+        if self._jobs == 1:
+            task()
+            return
+        self.wait(self._queue)
+        self._running.append(self.threads.submit(task))
 
     def wait(self, at_most: int) -> None:
         while len(self._running) > at_most:

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuens.engine.cpu.rows import Rows, Score, all_normalised, normalised
+from gpuens.engine.cpu.rows import Rows, Score
+from gpuens.engine.cpu.terms import Terms
 from gpuens.engine.problem import Problem
 from gpuens.jit import ONE, inline, lean, lowest_bit
 from gpuens.procedures.registry import Procedure
@@ -22,9 +23,8 @@ _STRIDE = 4 * LANES  # rows whose maxima stay in registers
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Score:
-    values, sign = all_normalised(rows, procedures), _sign(procedures[0])
-    if sign < 0:
-        np.negative(values, out=values)
+    sign = _sign(procedures[0])
+    values = Terms(rows, procedures, sign).array()
     return lambda masks, out: _maxima(values, sign, masks, out[0])
 
 
@@ -58,7 +58,7 @@ def _maxima(values: np.ndarray, sign: float, masks: np.ndarray, out: np.ndarray)
 def transform_counts(problem: Problem, procedure: Procedure, masks: range, counts: np.ndarray) -> None:
     """Fill `counts` for consecutive masks."""
     sign = _sign(procedure)
-    values = sign * normalised(problem, procedure).T
+    values = Terms(problem, [procedure], sign).array().T
     order = np.argsort(-values, axis=1)
     falling = np.ascontiguousarray(np.take_along_axis(values, order, axis=1))
     leading = np.zeros((problem.rows, problem.width + 1), np.uint64)

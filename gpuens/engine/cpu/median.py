@@ -11,7 +11,8 @@ import numpy as np
 
 from gpuens.engine.cpu.counting import Room, count_by_keys
 from gpuens.engine.cpu.partial_sums import PartialSums, Tables, add_up, list_parts
-from gpuens.engine.cpu.rows import Rows, all_normalised
+from gpuens.engine.cpu.rows import Rows
+from gpuens.engine.cpu.terms import Terms
 from gpuens.jit import ONE, aligned, jit, lean, popcount
 from gpuens.procedures.registry import Procedure
 from gpuens.vectors import LANES, convert, load, lowest_bits, store
@@ -30,7 +31,8 @@ class Medians(PartialSums):
     """A `Score` that can also count. The scores are twice the median."""
 
     def __init__(self, ascending: np.ndarray, places: np.ndarray, group_bits: int) -> None:
-        super().__init__(places, group_bits)
+        super().__init__(places.shape, places.dtype, group_bits)
+        self.terms[:, : len(ascending)] = places
         padded = len(ascending) + _STEP
         self._order = _Order(ascending, aligned((padded,), places.dtype), np.empty((2, padded), np.uint8))
 
@@ -43,7 +45,7 @@ class Medians(PartialSums):
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Medians:
-    values = all_normalised(rows, procedures)
+    values = Terms(rows, procedures).array()
     places = np.zeros(values.shape, np.uint32 if len(values) <= 32 else np.uint64)
     return Medians(_order_rows(values, places), places, rows.group_bits)
 

@@ -7,6 +7,7 @@ import threading
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpuens.engine.problem import table_rows
 from gpuens.jit import ONE, aligned, inline, lean, lowest_bit
@@ -31,13 +32,13 @@ class Tables(NamedTuple):
 
 
 class PartialSums(threading.local):
-    """Each thread gets its own `tables` of the (detectors, rows) terms."""
+    """`tables` for (detectors, rows) of `terms`, which a subclass fills. Each thread runs `__init__` for itself."""
 
-    def __init__(self, terms: np.ndarray, group_bits: int) -> None:
-        width, rows = terms.shape
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, group_bits: int) -> None:
+        width, rows = shape
         entries = TERMS + width + table_rows(width, group_bits)
-        table = aligned((entries, rows + -rows % LANES), terms.dtype)
-        table[:TERMS], table[TERMS : TERMS + width, :rows] = 0, terms
+        table = aligned((entries, rows + -rows % LANES), dtype)
+        table[:TERMS], self.terms = 0, table[TERMS : TERMS + width]
         small = np.zeros(entries, np.bool_), np.zeros(1, np.uint64), np.empty(width + 1, np.uint64)
         self.tables = Tables(table, width, rows, group_bits, *small)
 

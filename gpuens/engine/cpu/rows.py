@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from gpuens.procedures.forest import Forest
+from gpuens.procedures.normalisers import Affine
 from gpuens.procedures.registry import Procedure
 
 # score(masks, out) fills out[procedure, mask, row] with scores that rank as the procedure's do. It is thread-safe.
@@ -17,6 +18,8 @@ class Learned(Protocol):
     """What scorers ask of `Statistics`. A frozen combiner offers the same from its stored arrays."""
 
     def normalise(self, procedure: Procedure, columns: np.ndarray) -> np.ndarray: ...
+
+    def affine(self, procedure: Procedure) -> Affine | None: ...
 
     @property
     def names(self) -> Sequence[str]: ...
@@ -57,15 +60,6 @@ class Rows(Protocol):
 
     @property
     def row_order(self) -> np.ndarray: ...
-
-
-def all_normalised(rows: Rows, procedures: Sequence[Procedure]) -> np.ndarray:
-    """Return the `normalised` columns of some procedures side by side, in an array of their own."""
-    if len(procedures) == 1:
-        return normalised(rows, procedures[0])
-    distinct = {procedure.normaliser: procedure for procedure in procedures}
-    values = {name: normalised(rows, procedure) for name, procedure in distinct.items()}
-    return np.concatenate([values[procedure.normaliser] for procedure in procedures], axis=1)
 
 
 def normalised(rows: Rows, procedure: Procedure) -> np.ndarray:

@@ -26,7 +26,8 @@ from gpuens.engine.cpu.partial_sums import (
     list_parts,
     share_upper,
 )
-from gpuens.engine.cpu.rows import Rows, all_normalised
+from gpuens.engine.cpu.rows import Rows
+from gpuens.engine.cpu.terms import Terms
 from gpuens.jit import aligned, inline, lean
 from gpuens.procedures.registry import Procedure
 from gpuens.vectors import LANES, bits, load, splat, store, where
@@ -44,7 +45,10 @@ class _Cubes(NamedTuple):
 class Sums(PartialSums):
     """A `Score` that can also count."""
 
-    _cubes: _Cubes | None = None
+    def __init__(self, terms: Terms, group_bits: int) -> None:
+        super().__init__(terms.shape, np.float64, group_bits)
+        terms.write(self.terms)
+        self._cubes: _Cubes | None = None
 
     def __call__(self, masks: np.ndarray, out: np.ndarray) -> None:
         _subset_sums(self.tables, masks, out[0])
@@ -65,25 +69,7 @@ class Sums(PartialSums):
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Sums:
-    terms = np.ascontiguousarray(all_normalised(rows, procedures))
-    floors, powers = np.array([p.floor for p in procedures], np.float64), np.array([p.power for p in procedures])
-    _make_terms(terms.reshape(len(terms), len(procedures), -1), floors, powers)
-    return Sums(terms, rows.group_bits)
-
-
-@lean
-def _make_terms(terms: np.ndarray, floors: np.ndarray, powers: np.ndarray) -> None:
-    """Change (detectors, procedures, rows) of normalised scores in place."""
-    for of_detector in terms:
-        for values, floor, power in zip(of_detector, floors, powers):  # noqa: B905
-            for i in range(len(values) if power > 1 or floor > -np.inf else 0):
-                x = values[i]
-                if power == 1:
-                    values[i] = max(x, floor)
-                elif power == 2:
-                    values[i] = x * x
-                else:
-                    values[i] = x * x * (abs(x) if power == 3 else x * x)
+    return Sums(Terms(rows, procedures), rows.group_bits)
 
 
 @lean
