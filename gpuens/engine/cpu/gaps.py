@@ -15,11 +15,11 @@ import numpy as np
 
 from gpuens.engine.problem import Problem
 from gpuens.jit import ONE, inline, lean, lowest_bit, popcount
-from gpuens.vectors import LANES, bits, convert, load, maximum, minimum, splat, store, view, where
+from gpuens.vectors import LANES, bits, convert, load, maximum, minimum, splat, store, total, view, where
 
-CHUNK = 512
+CHUNK = 1024
 
-_CELLS_PER_LEVEL, _MOST_CELLS = 6, 1 << 19  # a table uses from half of these to all
+_CELLS_PER_LEVEL, _MOST_CELLS = 8, 1 << 19  # a table uses from half of these to all
 BYTES_PER_ANOMALY = 16 + 4 * _CELLS_PER_LEVEL  # of a subset's `Gaps`
 
 # An entry of the table is, from the top: whether the cell is crowded, the number of levels before it, and how many of
@@ -185,10 +185,10 @@ def fetch(gaps: Gaps, at: int) -> None:
 
 @inline
 def _touch(words: np.ndarray) -> int:
-    seen = 0
-    for at in range(0, len(words), _WORDS_PER_CACHE_LINE):
-        seen += words[np.uint64(at)]
-    return seen
+    seen = splat(np.uint32(0), _WINDOW)
+    for at in range(0, len(words) - _WINDOW, _WORDS_PER_CACHE_LINE):
+        seen |= load(words, at, _WINDOW)
+    return total(seen)
 
 
 @lean
@@ -238,8 +238,13 @@ def _guess(positions: np.ndarray, places: np.ndarray, doubts: np.ndarray) -> int
             store(places, first + part, where(doubtful, splat(np.uint32(0), LANES), sums >> _CELL_BITS))
             found |= bits(doubtful) << np.uint64(part)
         found &= ~np.uint64(0) >> np.uint64(max(first + _WORD - len(places), 0))
-        while found:
-            doubts[count], count, found = first + lowest_bit(found), count + ONE, found & found - ONE
+        end = count + np.uint64(popcount(found))
+        while True:  # a few at a time, even if there are fewer, so that the processor can foresee the loop's end
+            for _ in range(4):
+                doubts[count], count, found = first + lowest_bit(found), count + ONE, found & found - ONE
+            if not found:
+                break
+        count = end
     return int(np.int64(count))
 
 
@@ -273,10 +278,10 @@ def _ties(levels: np.ndarray, up_to: np.ndarray, places: np.ndarray, scores: np.
 
 @inline
 def _total(places: np.ndarray) -> int:
-    total = np.uint32(0)
+    summed = np.uint32(0)
     for i in range(len(places)):
-        total = np.uint32(total + places[i])
-    return int(np.int64(total))
+        summed = np.uint32(summed + places[i])
+    return int(np.int64(summed))
 
 
 @inline
