@@ -16,8 +16,8 @@ from gpuens.procedures.registry import Procedure
 
 # Nanoseconds per step (see `_steps`) on one 2021 server core, and on an H100.
 _NANOSECONDS = {
-    "cpu": {"sum": 0.25, "extreme": 0.3, "median": 0.45, "grouped": 1, "weighted": 0.6, "gaussian": 0.13, "knn": 0.7,
-            "iforest": 0.4, "custom": 1},
+    "cpu": {"sum": 0.25, "extreme": 0.3, "median": 0.4, "grouped": 1, "weighted": 0.6, "gaussian": 0.13, "knn": 0.7,
+            "iforest": 0.3, "custom": 1},
     "cuda": {"sum": 5e-4, "extreme": 6e-4, "median": 8e-4, "grouped": 2e-3, "weighted": 2e-3, "gaussian": 4e-4,
              "knn": 3e-3, "iforest": 9e-4},
 }  # fmt: skip
@@ -26,7 +26,7 @@ _FLOAT64_SHARES = {"sum": 0.1, "extreme": 0.1, "median": 0.05, "grouped": 0.3, "
                    "knn": 0.02, "iforest": 0}  # fmt: skip
 _KNN_IN_PACKETS = 0.55  # what remains of the CPU's knn when consecutive masks share their work
 _MOST_SORTED_ROWS = 1 << 15  # the CPU's sums of positions must fit 32 bits
-_STEPS_PER_NORMAL, _STEPS_PER_ANOMALY = 8, 500  # of counting into gaps
+_STEPS_PER_NORMAL, _STEPS_PER_ANOMALY = 6, 100  # of counting into gaps
 _PRECISION_FACTOR = 1.3
 _EXACT_SORT_FACTOR = 5  # on a card, very many rows sort float64 scores
 _MOST_CACHED_REFERENCE_ROWS = 1728  # beyond, a card reads every member's column for every subset
@@ -124,7 +124,7 @@ def _sorting_steps(problem: Problem | Shape) -> float:
 
 
 def _gap_steps(problem: Problem | Shape) -> float:
-    return (problem.normals + 100) * _STEPS_PER_NORMAL + problem.anomalies * _STEPS_PER_ANOMALY
+    return (problem.normals + 800) * _STEPS_PER_NORMAL + problem.anomalies * _STEPS_PER_ANOMALY
 
 
 def _steps(backend: str, problem: Problem | Shape, procedure: Procedure, consecutive: bool) -> float:
