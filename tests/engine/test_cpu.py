@@ -79,11 +79,53 @@ def test_counting_is_exact(rows, metric):
     )
     x[17, :: max(1, rows // 9)] = 0.5 + 1e-10 * x[18, :: max(1, rows // 9)].round()
     counts = gaps.count_by_gaps(problem, x)
-    if rows >= LANES:
-        np.testing.assert_array_equal(counting.count(problem, x, counting.Room.of(problem)), counts)
+    for chosen in [np.arange(19), *(np.where(np.arange(LANES) == at % LANES, at, 0) for at in range(19))]:
+        for wide_turns in (0, 9) if rows >= LANES else ():  # one kind's doubts must not send the others to wide keys
+            room = counting.Room.of(problem)
+            room.wide_turns[0] = wide_turns
+            np.testing.assert_array_equal(counting.count(problem, x[chosen], room), counts[chosen])
     expected = [(roc_auc_score if metric == "auc" else average_precision_score)(labels, row) for row in x]
     np.testing.assert_allclose(counts / problem.scale, expected, rtol=0, atol=1e-11)
     assert problem.singles[0] == counts[0]
+
+
+@pytest.mark.parametrize(
+    ("levels", "scale", "is_wide", "is_settled"),
+    [(0, 1, False, True), (1, 1, False, True), (20, 1, True, True), (20, 1e70, True, True), (20, 1e80, True, False)],
+)
+def test_only_many_ties_take_wide_keys_and_only_extreme_ones_are_left(levels, scale, is_wide, is_settled):
+    labels, x = np.arange(200) < 80, np.random.default_rng(0).normal(size=(LANES, 200))
+    x[:, :levels] = x[:, 200 - levels :] = np.arange(levels)
+    x[:, 50] *= scale
+    problem = Problem(ScoreMatrix(x[:1].T, labels))
+    room, counts = counting.Room.of(problem), np.empty(LANES, np.int64)
+    counting.count_by_keys(x, room, counts)
+    assert bool(room.wide_turns[0]) == is_wide
+    expected = [round(roc_auc_score(labels, row) * problem.scale) for row in x]
+    assert counts.tolist() == (expected if is_settled else [counting.UNSETTLED] * LANES)
+
+
+@pytest.mark.parametrize("metric", ["auc", "ap"])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("width", "group_bits"), [(9, 7), (9, 4), (10, 3), (5, 7), (3, 7), (40, 5)])
+def test_every_route_of_the_closed_forms_gives_one_count(width, group_bits, kind, metric):
+    problem = Problem(make_matrix(kind, 45, 60, width), metric)
+    problem.group_bits, workshop = group_bits, routes.Workshop(problem, 1)
+    procedures = resolve("mean:*,pow3:*,pow4:simple,threshold:1,median:*,min:*,mean:rank")
+    consecutive = np.resize(np.arange(1, 1 << min(problem.width, 9), dtype=np.uint64), 300)
+    for masks in (
+        consecutive,
+        consecutive | np.uint64(1 << problem.width - 1),
+        np.resize(some_masks(problem.matrix, 50), 50),
+    ):
+        for share in routes.side_by_side(procedures):
+            together, alone = np.empty((2, len(share), len(masks)), np.int64)
+            workshop.counter(share)(masks, together)
+            for procedure, expected, own in zip(share, together, alone, strict=True):
+                workshop.counter([procedure])(masks, own[None])
+                scores = np.empty((1, len(masks), problem.rows))
+                make_scorer(problem, [procedure])(masks, scores)
+                np.testing.assert_array_equal([expected, own], [gaps.count_by_gaps(problem, scores[0])] * 2)
 
 
 def test_a_million_rows():
