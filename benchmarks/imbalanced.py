@@ -3,7 +3,7 @@
 From the checkout: python -m benchmarks.imbalanced
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 
@@ -25,6 +25,11 @@ _WIDTH = 21
 _START, _RUN = 0xD6A00, 512
 
 
+def least_in_turns(timings: list[Callable[[], float]]) -> np.ndarray:
+    """Take each timing three times, in turns, so that a busy spell of the machine does not fall on one alone."""
+    return np.min([[timing() for timing in timings] for _ in range(3)], axis=0)
+
+
 def beside_numpy(engine: Engine, rows: int, share: float) -> Iterator[dict]:
     anomalies = int(rows * share)
     matrix = make_matrix("smooth", anomalies, rows - anomalies, _WIDTH, 300)
@@ -34,10 +39,13 @@ def beside_numpy(engine: Engine, rows: int, share: float) -> Iterator[dict]:
         rivals = [baselines.batched_numpy(matrix, procedures, rows * block, metric) for block in (1, 8)]
         rivals = rivals[: 1 if name.startswith("median") else 2]  # a masked sort of a block is far slower
         verify("NumPy", engine.values(problem, procedures, masks[:2]), rivals[0](masks[:2]), procedures)
-        theirs = min(timed(partial(rival, masks), 1) for rival in rivals) / len(masks)
         # A run of masks and its mirror image have the average size.
         runs = range(_START, _START + _RUN), range((1 << _WIDTH) - _START - _RUN, (1 << _WIDTH) - _START)
-        seconds = sum(timed(partial(engine.values, problem, procedures, run), 1) for run in runs) / (2 * _RUN)
+        works = [partial(engine.values, problem, procedures, run) for run in runs] + [
+            partial(rival, masks) for rival in rivals
+        ]
+        times = least_in_turns([partial(timed, work, 1) for work in works])
+        seconds, theirs = times[:2].sum() / (2 * _RUN), times[2:].min() / len(masks)
         case = {"rows": rows, "anomalies": f"{share:.1%}", "procedure": name, "metric": metric}
         yield case | {"gpuens_ms": seconds * 1e3, "numpy_ms": theirs * 1e3, "ratio": theirs / seconds}
 
@@ -46,7 +54,9 @@ def beside_auc(engine: Engine, anomalies: int, normals: int) -> Iterator[dict]:
     smooth, tied = (make_matrix(kind, anomalies, normals, _WIDTH, 300) for kind in ("smooth", "ties"))
     for family in ("sum", "median"):
         problems = Problem(smooth), Problem(smooth, "ap"), Problem(tied)
-        auc, precision, ties = (ours(engine, problem, resolve(FAMILIES[family]), 0.3) for problem in problems)
+        auc, precision, ties = least_in_turns(
+            [partial(ours, engine, problem, resolve(FAMILIES[family]), 1) for problem in problems]
+        )
         case = {"rows": anomalies + normals, "anomalies": anomalies, "family": family}
         yield case | {"auc_us": auc * 1e6, "ap / auc": precision / auc, "ties / auc": ties / auc}
 

@@ -21,6 +21,8 @@ from gpuens.vectors import LANES, address, load, minimum, store
 PADDING = np.iinfo(np.int32).max
 WIDE_PADDING = int(np.finfo(np.float64).max.view(np.int64))
 
+_CACHED_ROWS = 512  # are sorted as far as they can be before the next are touched
+
 
 def _register(keys: Any) -> ir.VectorType:
     bits = keys.dtype.bitwidth
@@ -103,32 +105,47 @@ _clean_4, _clean_8, _clean_16 = (
 @lean
 def sort_lanes(keys: np.ndarray, rows: int) -> None:
     """Sort each lane of the first `rows`: a bitonic sort."""
-    for row in range(0, rows, 16):
-        _sort_16(keys, row, row + 8, 1)
-    size = 32
-    while size < 2 * rows:
-        for start in range(0, rows - size // 2, size):
-            part, stop = size // 8, min(start + size, rows)
-            for i in range(part):
-                _merge_8(keys, start + i, start + size // 2 + part - 1 - i, part)
-            while part > 16:
-                stride = part // 8
-                first = start
-                while first + stride < stop:
-                    for row in range(first, first + stride):
-                        _clean_8(keys, row, row + 4 * stride, stride)
-                    first += part
-                part = stride
-            row = start
-            while row < stop:
-                if part == 16:
-                    _clean_16(keys, row, row + 8, 1)
-                elif part == 8:
-                    _clean_8(keys, row, row + 4, 1)
-                else:
-                    _clean_4(keys, row, row + 2, 1)
-                row += part
-        size *= 2
+    for first in range(0, rows, _CACHED_ROWS):
+        stop, size = min(first + _CACHED_ROWS, rows), 32
+        for row in range(first, stop, 16):
+            _sort_16(keys, row, row + 8, 1)
+        while size < 2 * rows and (size <= _CACHED_ROWS or stop == rows or not stop & size - 1):
+            for start in range(first & -size, stop - size // 2, size):
+                _merge(keys, start, size, min(start + size, stop))
+            size *= 2
+
+
+@inline
+def _merge(keys: np.ndarray, start: int, size: int, stop: int) -> None:
+    """Merge the sorted halves of `size` rows, which are padding from `stop` on."""
+    eighth = size // 8
+    for i in range(eighth):
+        _merge_8(keys, start + i, start + size // 2 + eighth - 1 - i, eighth)
+    first, step = start, max(eighth, _CACHED_ROWS)
+    while first < stop:
+        _clean(keys, first, eighth, min(first + step, stop))
+        first += step
+
+
+@inline
+def _clean(keys: np.ndarray, start: int, part: int, stop: int) -> None:
+    """Sort each part, given that it rises and falls only once."""
+    while part > 16:
+        stride, first = part // 8, start
+        while first + stride < stop:
+            for row in range(first, first + stride):
+                _clean_8(keys, row, row + 4 * stride, stride)
+            first += part
+        part = stride
+    row = start
+    while row < stop:
+        if part == 16:
+            _clean_16(keys, row, row + 8, 1)
+        elif part == 8:
+            _clean_8(keys, row, row + 4, 1)
+        else:
+            _clean_4(keys, row, row + 2, 1)
+        row += part
 
 
 @inline
