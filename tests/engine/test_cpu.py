@@ -12,7 +12,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from gpuens import PROCEDURES, ScoreMatrix, evaluate
 from gpuens.engine import cost
-from gpuens.engine.cpu import counting, extreme, gaps, routes
+from gpuens.engine.cpu import counting, extreme, gaps, keys, routes
 from gpuens.engine.cpu.knn_packets import packets_pay
 from gpuens.engine.cpu.scorers import make_scorer
 from gpuens.engine.engine import Engine
@@ -126,6 +126,14 @@ def test_every_route_of_the_closed_forms_gives_one_count(width, group_bits, kind
                 scores = np.empty((1, len(masks), problem.rows))
                 make_scorer(problem, [procedure])(masks, scores)
                 np.testing.assert_array_equal([expected, own], [gaps.count_by_gaps(problem, scores[0])] * 2)
+
+
+@pytest.mark.parametrize("anomalies", [1, 3, 1000, 32767])
+def test_precisions_by_multiplying_are_those_by_dividing(anomalies):
+    rows, unit = 32768, 2.0 ** (52 - anomalies.bit_length())
+    flagged, (leading, rest) = np.arange(rows, 0, -1), keys.precision_factors(rows, unit).T
+    found = np.random.default_rng(0).integers(0, np.minimum(flagged, anomalies), (30, rows), endpoint=True)
+    np.testing.assert_array_equal(found * leading + found * rest, found * unit / flagged)
 
 
 def test_a_million_rows():

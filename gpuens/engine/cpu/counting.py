@@ -11,7 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuens.engine.cpu.gaps import count_by_gaps, precision
-from gpuens.engine.cpu.keys import count_pairs, count_precisions, narrow_keys, narrow_score, wide_keys
+from gpuens.engine.cpu.keys import (
+    count_pairs,
+    count_precisions,
+    narrow_keys,
+    narrow_score,
+    precision_factors,
+    wide_keys,
+)
 from gpuens.engine.cpu.network import PADDING, WIDE_PADDING, sort_lanes, transpose
 from gpuens.engine.problem import Problem
 from gpuens.jit import ONE, aligned, inline, lean, lowest_bit, popcount
@@ -30,6 +37,7 @@ class Room(NamedTuple):
 
     anomalies: int
     precision_unit: float  # 0 for AUC
+    factors: np.ndarray  # see `precision_factors`
     labels: np.ndarray
     scores: np.ndarray  # of one subset
     keys: np.ndarray
@@ -50,9 +58,11 @@ class Room(NamedTuple):
             aligned((rounded_up + LANES, WIDE_LANES), np.int64),
         )
         narrow[rows:], wide[rows:] = PADDING, WIDE_PADDING
+        unit = float(problem.precision_unit) if problem.metric == "ap" else 0.0
         return cls(
             problem.anomalies,
-            float(problem.precision_unit) if problem.metric == "ap" else 0.0,
+            unit,
+            precision_factors(rows, unit) if unit else np.empty((0, 2)),
             (np.arange(rows) < problem.anomalies).astype(np.int32),
             aligned((rows,), np.float64),
             narrow[:rounded_up],
@@ -157,7 +167,7 @@ def count_narrow_keys(room: Room) -> tuple[int, int]:
 def _sort_and_count(keys: np.ndarray, room: Room, counts: np.ndarray) -> None:
     sort_lanes(keys, len(room.labels))
     if room.precision_unit:
-        count_precisions(keys, room.anomalies, room.precision_unit, room.tied_lanes, counts)
+        count_precisions(keys, room.anomalies, room.factors, room.tied_lanes, counts)
     else:
         count_pairs(keys, room.tied_lanes, counts)
 

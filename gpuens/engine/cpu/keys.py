@@ -13,6 +13,7 @@ from gpuens.vectors import bits, convert, least, load_register, maximum, minimum
 
 _SMALLEST, _LARGEST = 2.0**-250, 2.0**250  # nine bits of exponent leave room for the label and a clear sign bit
 _WIDE_ZERO = 1 << 62
+_ROW_BITS = 16  # enough for a number of rows that are sorted
 _WHOLE = 2.0**52  # adding it rounds a float to a whole number, which is then its low bits
 
 
@@ -64,21 +65,33 @@ def count_pairs(keys: np.ndarray, tied_lanes: np.ndarray, counts: np.ndarray) ->
     store(counts, 0, convert(pairs, np.int64))
 
 
+def precision_factors(rows: int, unit: float) -> np.ndarray:
+    """Return `unit` over the number of rows from each position on, as (rows, 2): a leading part, and the rest.
+
+    Multiplying by both gives the very quotient that dividing would. The leading part has few enough bits for an exact
+    product, and the other's error is far less than a quotient of such small numbers can be from a rounding boundary.
+    """
+    flagged = np.arange(rows, 0, -1)
+    leading = ((unit / flagged).view(np.int64) & -1 << _ROW_BITS).view(np.float64)
+    return np.column_stack([leading, (unit - leading * flagged) / flagged])
+
+
 @inline
-def count_precisions(keys: np.ndarray, anomalies: int, unit: float, tied_lanes: np.ndarray, counts: np.ndarray) -> None:
-    """Do the same for average precision."""
-    rows, previous = len(tied_lanes), load_register(keys, 0) ^ 2
-    zero = convert(previous - previous, np.int32)
-    normals = normals_below = below = zero
-    summed, was_tied = convert(zero, np.int64), zero != 0
-    for position in range(rows):
+def count_precisions(
+    keys: np.ndarray, anomalies: int, factors: np.ndarray, tied_lanes: np.ndarray, counts: np.ndarray
+) -> None:
+    """Do as `count_pairs` does, for average precision."""
+    previous = load_register(keys, 0) ^ 2
+    summed = convert(previous - previous, np.int64)
+    found = precision = convert(summed + anomalies, np.float64)
+    was_tied = summed != 0
+    for position in range(len(tied_lanes)):
         key = load_register(keys, position)
         is_anomaly, same_level = key & 1 != 0, (key ^ previous) & -2 == 0
-        normals_below, below = where(same_level, normals_below, normals), where(same_level, below, position)
-        found = convert(normals_below - below + anomalies, np.float64)
-        term = found * unit / convert(zero + rows - below, np.float64) + _WHOLE
-        summed += where(is_anomaly, view(term, np.int64) - np.float64(_WHOLE).view(np.int64), 0)
+        from_here = found * factors[position, 0] + found * factors[position, 1]
+        precision = where(same_level, precision, from_here + _WHOLE)
+        summed = where(is_anomaly, summed + view(precision, np.int64), summed)
         tied = is_anomaly & same_level
         tied_lanes[position] = bits(tied ^ tied & was_tied)
-        previous, was_tied, normals = key, tied, where(is_anomaly, normals, normals + 1)
-    store(counts, 0, summed)
+        previous, was_tied, found = key, tied, where(is_anomaly, found - 1, found)
+    store(counts, 0, summed - anomalies * np.float64(_WHOLE).view(np.int64))
