@@ -9,7 +9,7 @@ from math import log2
 from typing import NamedTuple
 
 from gpuens.data.matrix import ScoreMatrix
-from gpuens.engine.backend import share_work
+from gpuens.engine.backend import grouped, share_work
 from gpuens.engine.problem import Problem
 from gpuens.procedures.forest import MOST_ROWS, TREES
 from gpuens.procedures.registry import Procedure
@@ -89,13 +89,15 @@ def seconds(
 ) -> float:
     """Estimate the time of some procedures on `subsets` masks, on one CPU core or one card."""
     total = 0.0
-    for procedure, *_ in share_work(procedures):
+    shares = [share[0] for share in share_work(procedures)]
+    for alike in grouped(shares, lambda procedure: procedure.name if procedure.is_custom else procedure.family):
+        procedure = alike[0]
         direct = (
             subsets * _steps(backend, problem, procedure, consecutive) * _NANOSECONDS[backend][procedure.family] * 1e-9
         )
         direct *= card.of(procedure.family) if backend == "cuda" else 1
         transform = backend == "cpu" and consecutive and _has_transform(problem, procedure)
-        total += min(direct, _transform_seconds(problem, subsets)) if transform else direct
+        total += len(alike) * (min(direct, _transform_seconds(problem, subsets)) if transform else direct)
     return total
 
 

@@ -86,7 +86,7 @@ def finish(totals: Totals, problem: Problem) -> list[Summary]:
     pool_log_errors = np.log(1 - of_pool / (scale * divisor) + ERROR_FLOOR)
     pool = measures(REACHES_POOL, subsets * of_pool, divisor, subsets * pool_log_errors)
 
-    pairs = np.triu(totals.pairs) + np.triu(totals.pairs, 1).swapaxes(2, 3)
+    pairs = np.where(np.tri(problem.width, dtype=bool), totals.pairs.swapaxes(2, 3), totals.pairs)
     best = (np.where(totals.best_counts < 0, np.nan, totals.best_counts / scale), totals.best_masks)
     (size_auc, top_auc), (size_masks, top_masks) = (
         (part[..., TOP:].swapaxes(1, 2), part[..., :TOP].reshape(len(part), -1)) for part in best
@@ -98,7 +98,7 @@ def finish(totals: Totals, problem: Problem) -> list[Summary]:
         totals.detectors[:, 1].astype(np.int64),
         pairs[:, 0] / scale,
         pairs[:, 1].astype(np.int64),
-        totals.histogram.astype(np.int64),
+        totals.histogram.astype(np.int64, copy=False),
         *_best(size_auc, size_masks, 0),
         *_best(top_auc, top_masks, slice(TOP)),
     )

@@ -34,20 +34,21 @@ class Rank:
         return np.array(twice) / (2.0 * self.ascending.shape[1])
 
 
-def fit_sorted(name: str, ascending: np.ndarray) -> Affine | Rank:
-    """Fit a built-in normaliser on the sorted reference scores. Both they and its input are (detectors, rows).
+def fit_sorted(name: str, ascending: np.ndarray) -> dict[str, Affine | Rank]:
+    """Fit a built-in normaliser, and those that share its constants, on sorted (detectors, rows) of reference scores.
 
     Sums of sorted values do not depend on the order of the rows, so columns of equal values get equal constants.
     """
     if name == "rank":
-        return Rank(ascending)
+        return {name: Rank(ascending)}
     if name == "minmax":
-        return fit_minmax(ascending[:, [0, -1]])
+        return {name: fit_minmax(ascending[:, [0, -1]])}
     mean = ascending.mean(axis=1)
     if name == "simple":
         magnitude = np.abs(ascending).mean(axis=1)
-        return Affine(np.zeros_like(mean), np.where(np.abs(mean) > 1e-12 * magnitude, np.abs(mean), magnitude))
-    return Affine(mean, ascending.std(axis=1), {"zscore": np.inf, "clip1": 1.0, "clip2": 2.0}[name])
+        return {name: Affine(np.zeros_like(mean), np.where(np.abs(mean) > 1e-12 * magnitude, np.abs(mean), magnitude))}
+    std = ascending.std(axis=1)
+    return {name: Affine(mean, std, limit) for name, limit in (("zscore", np.inf), ("clip1", 1.0), ("clip2", 2.0))}
 
 
 def fit_minmax(columns: np.ndarray) -> Affine:
@@ -57,6 +58,6 @@ def fit_minmax(columns: np.ndarray) -> Affine:
 
 def fit_zscore(columns: np.ndarray) -> Affine:
     """Fit ``zscore`` on (detectors, rows) in any order."""
-    zscore = fit_sorted("zscore", np.sort(np.ascontiguousarray(columns)))
+    zscore = fit_sorted("zscore", np.sort(np.ascontiguousarray(columns)))["zscore"]
     assert isinstance(zscore, Affine)
     return zscore

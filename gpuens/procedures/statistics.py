@@ -51,7 +51,7 @@ class Statistics:
     def normaliser(self, name: str) -> Affine | Rank:
         """Return a fitted built-in normaliser."""
         if name not in self._normalisers:
-            self._normalisers[name] = fit_sorted(name, self._ascending)
+            self._normalisers |= fit_sorted(name, self._ascending)
         return self._normalisers[name]
 
     @cached_property

@@ -24,7 +24,9 @@ def test_names_and_globs():
 
 def test_simple_never_turns_a_detector_upside_down():
     reference = np.array([[-3.0, -1.0], [-2.0, 2.0]])
-    np.testing.assert_array_equal(fit_sorted("simple", np.sort(reference))(reference), [[-1.5, -0.5], [-1, 1]])
+    np.testing.assert_array_equal(
+        fit_sorted("simple", np.sort(reference))["simple"](reference), [[-1.5, -0.5], [-1, 1]]
+    )
 
 
 def test_a_users_normaliser_and_combiner():

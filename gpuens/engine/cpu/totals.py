@@ -112,7 +112,7 @@ def _gather(
         for x in range(1, 1 << bits):
             with_cell[:] = 0
             for size in range(len(by_size)):
-                for a in range(bits):
+                for a in range(bits if by_size[size, g, x] else 0):
                     detectors[size, g * bits + a] += by_size[size, g, x] * (x >> a & 1)
                     with_cell[g * bits + a] += by_size[size, g, x] * (x >> a & 1) * (least <= size <= most)
             for h in range(g + 1, groups):
@@ -230,7 +230,7 @@ def _tally(
     for s in range(len(by_size)):
         for a in range(4):
             for b in range(4):
-                for j in range(3):
+                for j in range(3 if reached[s, a, b] else 0):
                     by_size[s, REACHES_MEMBERS + j] += reached[s, a, b] * (a > j)
                     by_size[s, REACHES_POOL + j] += reached[s, a, b] * (b > j)
 
