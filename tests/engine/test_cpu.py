@@ -173,6 +173,7 @@ def test_neighbour_distances(kind, reference):
     for name, found in zip(resolve("knn:*"), scores_of(matrix, "knn:*", masks), strict=True):
         expected = [oracle.combined_scores(matrix, name.name, mask) for mask in masks]
         np.testing.assert_allclose(np.sqrt(found), expected, rtol=1e-12)
+        np.testing.assert_array_equal(scores_of(matrix, name.name, masks[2:4])[0], found[2:4])  # few go another way
 
 
 @pytest.mark.parametrize(
@@ -253,7 +254,7 @@ def test_neighbours_beyond_the_range_of_float32():
     scores = random.normal(size=(60, 2)) * 10.0 ** random.integers(-28, 28, size=(60, 1))
     matrix = ScoreMatrix(scores, np.arange(60) % 2, np.r_[reference, -reference])
     for name, found, auc in zip(
-        resolve("knn:*"), scores_of(matrix, "knn:*", [3]), evaluate(matrix, "knn:*", [3]), strict=True
+        resolve("knn:*"), scores_of(matrix, "knn:*", [3] * 4), evaluate(matrix, "knn:*", [3] * 4), strict=True
     ):
         z, known = (Problem(matrix).statistics.normaliser("zscore")(x.T).T for x in (matrix.scores, matrix.reference))
         np.testing.assert_allclose(np.sqrt(found[0]), np.sort(cdist(z, known))[:, name.neighbour - 1], rtol=1e-12)
@@ -325,15 +326,15 @@ def test_loops_compiled_in_other_processes_serve_this_one(tmp_path):
     program = """
 import numpy as np
 from gpuens.engine.cpu import gaps, irt, warming
-from gpuens.engine.cpu.scorers import make_scorer
+from gpuens.engine.engine import Engine
 from gpuens.engine.problem import Problem
 from gpuens.procedures.registry import resolve
 from tests.matrices import make_matrix
-gaps.count_by_gaps = lambda problem, scores: np.zeros(len(scores), np.int64)  # only slow to compile
 with warming.compiling(resolve("irt"), 2):
     pass
-make_scorer(Problem(make_matrix()), resolve("irt"))(np.array([3], np.uint64), np.empty((1, 1, 37)))
-assert irt.irt_weights.stats.cache_hits and not irt.irt_weights.stats.cache_misses
+Engine("cpu").values(Problem(make_matrix()), resolve("irt"), np.array([3, 5, 6], np.uint64))
+for loop in (irt.irt_weights, gaps.add_normals):
+    assert loop.stats.cache_hits and not loop.stats.cache_misses
 """
     settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", program], env=settings, cwd=Path(__file__).parents[2], check=True)

@@ -45,7 +45,9 @@ class CpuBackend:
         seconds = cost.seconds("cpu", problem, dearest, len(masks), isinstance(masks, range))
         if seconds < _INLINE_SECONDS and problem.rows < _INLINE_ROWS:
             counts = np.empty((len(procedures), len(masks)), np.int64)
-            for share in routes.side_by_side(procedures) if len(masks) * problem.rows <= _JOINED_SCORES else shares:
+            # Fewer masks than lanes are never sorted, which spares a spot check the compiling of that code.
+            is_joined = routes.LANES <= len(masks) <= _JOINED_SCORES // problem.rows
+            for share in routes.side_by_side(procedures) if is_joined else shares:
                 workshop.counter(share)(array, own := np.empty((len(share), len(masks)), np.int64))
                 for procedure, row in zip(share, own, strict=True):
                     counts[row_of[procedure.name]] = row

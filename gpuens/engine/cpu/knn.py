@@ -3,9 +3,12 @@
 They are first found in float32 (`knn_float32`, `knn_packets`), which is off by a few units in the last place at most.
 A count depends only on how the anomalies rank among the rows, so only those too close to call are redone in float64.
 There, distances are summed from the highest member down, as on a card.
+
+Too few masks to fill the vector lanes take every distance in float64 instead, which is also far quicker to compile.
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -13,11 +16,12 @@ from gpuens.engine.cpu.knn_float32 import BLOCK, BLOCKS_PER_GROUP, SATURATED, Re
 from gpuens.engine.cpu.knn_packets import in_packets, packets_pay
 from gpuens.engine.cpu.rows import Rows, Score, normalised
 from gpuens.engine.problem import Problem
-from gpuens.jit import ONE, inline, jit, lean, list_members, lowest_bit, popcount
+from gpuens.jit import ONE, fma, inline, jit, lean, list_members, lowest_bit, popcount
 from gpuens.procedures.registry import NEIGHBOURS, Procedure
 from gpuens.vectors import bits, fused, load, splat, store
 
 _CACHED_SCORES = 1 << 15
+_MOST_PLAIN_MASKS, _MOST_PLAIN_REFERENCE_ROWS = 3, 2048
 _SATURATED_KEY = int(np.float32(SATURATED).view(np.int32))
 
 
@@ -25,10 +29,14 @@ def scorer(rows: Rows, procedures: Sequence[Procedure], counted: Problem | None 
     """Score exactly or, if the rows are a problem that is only to be `counted`, as exactly as its counts need."""
     values = np.ascontiguousarray(normalised(rows, procedures[0]).T)
     zscores = rows.statistics.reference_zscores
-    reference = Reference.of(zscores)
+    arranged = cache(lambda: Reference.of(zscores))
     ranks = rows.neighbour_ranks[[NEIGHBOURS.index(procedure.neighbour) for procedure in procedures]]
 
     def score(masks: np.ndarray, out: np.ndarray) -> None:
+        if len(masks) <= _MOST_PLAIN_MASKS and zscores.shape[1] <= _MOST_PLAIN_REFERENCE_ROWS:
+            _plainly(values, zscores, ranks, masks, out)
+            return
+        reference = arranged()
         if packets_pay(masks, zscores.shape[1]):
             rough = in_packets(values, zscores, ranks, masks)
         else:
@@ -44,6 +52,28 @@ def scorer(rows: Rows, procedures: Sequence[Procedure], counted: Problem | None 
             _redo(values, reference, ranks, masks[part], doubtful, out[:, part])
 
     return score
+
+
+def _plainly(values: np.ndarray, zscores: np.ndarray, ranks: np.ndarray, masks: np.ndarray, out: np.ndarray) -> None:
+    step, last = _CACHED_SCORES // zscores.shape[1], ranks.max()
+    for subset, mask in enumerate(masks.tolist()):
+        falling = np.array([j for j in reversed(range(len(zscores))) if mask >> j & 1])
+        members = zscores[falling]
+        for start in range(0, len(values), step):
+            distances = np.zeros((len(some := values[start : start + step, falling].copy()), zscores.shape[1]))
+            _add_squares(some, members, distances)
+            distances.partition(last - 1)
+            out[:, subset, start : start + step] = np.sort(distances[:, :last])[:, ranks - 1].T
+
+
+@lean
+def _add_squares(rows: np.ndarray, reference: np.ndarray, distances: np.ndarray) -> None:
+    for row in range(len(rows)):
+        sums = distances[row]
+        for j in range(len(reference)):
+            x, known = rows[row, j], reference[j]
+            for i in range(len(known)):
+                sums[i] = fma(known[i] - x, known[i] - x, sums[i])
 
 
 @jit

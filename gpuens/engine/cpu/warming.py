@@ -18,7 +18,8 @@ from gpuens.engine.problem import Problem
 from gpuens.jit_cache import is_missing_on_disk
 from gpuens.procedures.registry import Procedure, resolve
 
-_DEAREST_FIRST = ("knn", "iforest", "weighted", "median", "sum", "gaussian", "grouped", "extreme")
+_COUNTING = "counting"
+_DEAREST_FIRST = ("iforest", "median", "sum", "weighted", "knn", "gaussian", "grouped", "extreme")
 
 
 @contextmanager
@@ -28,12 +29,12 @@ def compiling(procedures: Sequence[Procedure], cores: int) -> Iterator[None]:
         yield
         return
     examples = {p.name if p.family == "weighted" else p.family: p for p in procedures}.values()
-    with ThreadPoolExecutor(cores - 1) as threads:
+    with ThreadPoolExecutor(cores) as threads:
+        threads.submit(_in_a_process, _COUNTING)
         for procedure in sorted(examples, key=lambda procedure: _DEAREST_FIRST.index(procedure.family)):
             threads.submit(_in_a_process, procedure.name)
         try:
             yield
-            gaps.count_by_gaps(_example(), np.zeros((1, _example().rows)))
         except BaseException:
             threads.shutdown(cancel_futures=True)
             raise
@@ -44,10 +45,14 @@ def _in_a_process(name: str) -> None:
     subprocess.run([sys.executable, "-P", "-m", __name__, name], env=settings, capture_output=True, check=False)
 
 
-def _example() -> Problem:
-    return Problem(ScoreMatrix(np.eye(4, 3), [0, 0, 1, 1], np.eye(4, 3)))
+def _compile(name: str) -> None:
+    problem = Problem(ScoreMatrix(np.eye(4, 3), [0, 0, 1, 1], np.eye(4, 3)))
+    scores = np.zeros((1, 2, problem.rows))
+    if name == _COUNTING:
+        gaps.count_by_gaps(problem, scores[0])
+    else:
+        routes.counted_scorer(problem, resolve(name))(np.array([1, 7], np.uint64), scores)
 
 
 if __name__ == "__main__":
-    problem = _example()
-    routes.counted_scorer(problem, resolve(sys.argv[1]))(np.array([1, 7], np.uint64), np.empty((1, 2, problem.rows)))
+    _compile(sys.argv[1])
