@@ -91,6 +91,7 @@ def finish(totals: Totals, problem: Problem) -> list[Summary]:
     (size_auc, top_auc), (size_masks, top_masks) = (
         (part[..., TOP:].swapaxes(1, 2), part[..., :TOP].reshape(len(part), -1)) for part in best
     )
+    is_ranked = totals.best_counts.shape[1] == 1  # as each part is by itself
     fields = (
         subsets[..., 0].astype(np.int64),
         np.stack([members, pool], axis=1),
@@ -99,15 +100,13 @@ def finish(totals: Totals, problem: Problem) -> list[Summary]:
         pairs[:, 0] / scale,
         pairs[:, 1].astype(np.int64),
         totals.histogram.astype(np.int64, copy=False),
-        *_best(size_auc, size_masks, 0),
-        *_best(top_auc, top_masks, slice(TOP)),
+        *((size_auc[..., 0], size_masks[..., 0]) if is_ranked else _best(size_auc, size_masks, 0)),
+        *((top_auc, top_masks) if is_ranked else _best(top_auc, top_masks, slice(TOP))),
     )
     return [Summary(*parts) for parts in zip(*fields, strict=True)]
 
 
 def _best(auc: np.ndarray, masks: np.ndarray, places: int | slice) -> tuple[np.ndarray, np.ndarray]:
     """Rank subsets along the last axis: higher AUC, then smaller, then lower mask; NaN last. Keep some places."""
-    if auc.shape[-1] == (1 if places == 0 else TOP):  # one part, which is in order
-        return auc[..., places], masks[..., places]
     order = np.lexsort((masks, np.bitwise_count(masks), -auc))[..., :TOP]
     return np.take_along_axis(auc, order, -1)[..., places], np.take_along_axis(masks, order, -1)[..., places]

@@ -1,4 +1,4 @@
-"""Cutting work into shards and units. No result depends on where the cuts fall."""
+"""Cutting work into shards and units. Where the cuts fall changes no subset's value, and sums only by rounding."""
 
 import heapq
 import zlib

@@ -13,15 +13,15 @@ from gpuens.engine.backend import Outcome, share_work
 from gpuens.engine.cpu import routes
 from gpuens.engine.cpu.extreme import transform_counts
 from gpuens.engine.cpu.totals import Tally
-from gpuens.engine.problem import Problem
+from gpuens.engine.problem import Problem, table_rows
 from gpuens.engine.subsets import Masks, as_array
 from gpuens.procedures.registry import Procedure
 
 _TASK_SECONDS = 0.1
 _LONGEST_TASK_SECONDS = 4
 _INLINE_SECONDS = 1e-3  # shorter work is not worth a thread
-_INLINE_ROWS = 4096  # with more, preparing a procedure is
-_JOINED_SCORES = 1 << 13  # with no more for each procedure, calling its loops takes longer than running them
+_INLINE_ROWS = 4096  # with more, even preparing a procedure is worth one
+_JOINED_SCORES = 1 << 15  # with no more to make, a procedure spends longer calling its loops than running them
 _WORKING_BYTES = 1 << 30
 
 _Counter = Callable[[slice, np.ndarray], None]
@@ -46,7 +46,8 @@ class CpuBackend:
         if seconds < _INLINE_SECONDS and problem.rows < _INLINE_ROWS:
             counts = np.empty((len(procedures), len(masks)), np.int64)
             # Fewer masks than lanes are never sorted, which spares a spot check the compiling of that code.
-            is_joined = routes.LANES <= len(masks) <= _JOINED_SCORES // problem.rows
+            scores = (len(masks) + table_rows(problem.width, problem.group_bits)) * problem.rows
+            is_joined = len(masks) >= routes.LANES and scores <= _JOINED_SCORES
             for share in routes.side_by_side(procedures) if is_joined else shares:
                 workshop.counter(share)(array, own := np.empty((len(share), len(masks)), np.int64))
                 for procedure, row in zip(share, own, strict=True):
@@ -57,7 +58,9 @@ class CpuBackend:
 
         def work(count: _Counter, part: slice, counts: np.ndarray, rows: list[int], is_last: Iterator[bool]) -> None:
             count(part, counts[:, part])
-            for row, own in zip(rows, counts, strict=True) if next(is_last) else ():
+            if not next(is_last):  # one step, which no other thread can interrupt
+                return
+            for row, own in zip(rows, counts, strict=True):
                 if kept is not None:
                     kept[row] = own
                 if tally:
@@ -77,7 +80,7 @@ class CpuBackend:
         return Outcome(kept, tally.totals if tally else None)
 
     def _parts(self, workshop: routes.Workshop, share: list[Procedure], masks: Masks, fewest: int) -> Iterator[slice]:
-        """Cut the masks into short tasks. Only the `fewest` may be too short to share their work."""
+        """Cut the masks into short tasks that can still share their work, but into `fewest` even if they cannot."""
         problem, total = workshop.problem, len(masks)
         if _by_transform(problem, share, masks):
             yield slice(None)

@@ -27,6 +27,7 @@ from gpuens.vectors import LANES, bits, convert, greatest, least, load, maximum,
 UNSETTLED = -1
 WIDE_LANES = LANES // 2
 
+_TOO_MANY = -1
 _MOST_DOUBTS = 3 * LANES  # each takes a pass over the rows
 _MOST_CLOSE_ROWS = 64
 _WIDE_TURNS = 32  # before narrow keys are tried again
@@ -90,7 +91,7 @@ def count(problem: Problem, scores: np.ndarray, room: Room | None) -> np.ndarray
 
 @lean
 def count_by_keys(scores: np.ndarray, room: Room, counts: np.ndarray) -> None:
-    """Count contiguous scores of at least LANES subsets and rows. Some counts may be left `UNSETTLED`."""
+    """Count contiguous scores of at least LANES subsets and rows. Those that no keys suit are left `UNSETTLED`."""
     for start in range(0, len(counts), LANES):
         first = min(start, len(counts) - LANES)
         if takes_wide_turn(room) or not _count_narrow(scores[first:], room, counts[first:]):
@@ -149,7 +150,7 @@ def count_wide_keys(room: Room, all_fit: bool, counts: np.ndarray) -> None:
 def count_narrow_keys(room: Room) -> tuple[int, int]:
     """Sort and count `room.keys` into `room.counts`, and list the doubts.
 
-    Return how many positions have any, or `UNSETTLED` for too many; and as bits the lanes that have any.
+    Return how many positions have any, or `_TOO_MANY`; and as bits the lanes that have any.
     """
     _sort_and_count(room.keys, room, room.counts)
     rows, positions, lanes, doubts = len(room.labels), 0, 0, 0
@@ -160,7 +161,7 @@ def count_narrow_keys(room: Room) -> tuple[int, int]:
             room.doubts[positions] = position = start + lowest_bit(found)
             lanes, doubts = lanes | room.tied_lanes[position], doubts + popcount(room.tied_lanes[position])
             positions, found = positions + 1, found & found - ONE
-    return positions if doubts <= _MOST_DOUBTS else UNSETTLED, lanes
+    return positions if doubts <= _MOST_DOUBTS else _TOO_MANY, lanes
 
 
 @inline
@@ -175,7 +176,7 @@ def _sort_and_count(keys: np.ndarray, room: Room, counts: np.ndarray) -> None:
 @lean
 def settle(scores: np.ndarray, room: Room, lane: int, doubts: int) -> bool:
     """Make one of `room.counts` exact. If that would take too long, say so, and give wide keys their turns."""
-    succeeds = doubts != UNSETTLED
+    succeeds = doubts != _TOO_MANY
     for position in room.doubts[: max(doubts, 0)]:
         key = room.keys[position, lane] & -2
         if room.tied_lanes[position] >> lane & 1 and not _key_is_exact(scores, key):

@@ -23,7 +23,8 @@ _CELLS_PER_LEVEL, _MOST_CELLS = 8, 1 << 19  # a table uses from half of these to
 BYTES_PER_ANOMALY = 16 + 4 * _CELLS_PER_LEVEL  # of a subset's `Gaps`
 
 # An entry of the table is, from the top: whether the cell is crowded, the number of levels before it, and how many of
-# its positions come after its level's. Adding a later position in the cell carries 1 into that number.
+# its positions come after its level's. Adding a later position in the cell carries 1 into that number,
+# whose 20 bits are enough for a problem's `MOST_ROWS`.
 _CELL_BITS = 11
 _INSIDE, _CROWDED = (1 << _CELL_BITS) - 1, 1 << 31
 
@@ -52,6 +53,7 @@ class Gaps(NamedTuple):
     table: np.ndarray
     tallies: np.ndarray  # how many rows have each place
     doubtful_scores: np.ndarray  # the rest is working space for a chunk
+    doubtful_cells: np.ndarray
     positions: np.ndarray
     cells: np.ndarray
     doubts: np.ndarray
@@ -72,7 +74,7 @@ class Gaps(NamedTuple):
             np.empty((subsets, min(_CELLS_PER_LEVEL * count, _MOST_CELLS) + 1), np.uint32),
             np.empty((subsets, 1 + count), np.uint32),
             np.empty(CHUNK),
-            *np.zeros((4, 2 * CHUNK), np.uint32),
+            *np.zeros((5, 2 * CHUNK), np.uint32),
         )
         _prepare(gaps, problem.metric == "ap")
         return gaps
@@ -195,9 +197,10 @@ def _touch(words: np.ndarray) -> int:
 def add_chunk(gaps: Gaps, at: int, scores: np.ndarray) -> None:
     """Count up to `CHUNK` normal rows of one subset.
 
-    Each step is a loop of its own, so that no load has to wait for the address of an earlier store.
+    Each step is a loop of its own, so that no load has to wait for the address of an earlier store. The places of
+    the rows in doubt come after all the guesses.
     """
-    subset, rows = gaps.subsets[at], len(scores)
+    subset, rows, doubts = gaps.subsets[at], len(scores), 0
     cells, places, table = gaps.cells, gaps.places, gaps.table[at]
     _find_positions(subset, scores, gaps.positions)
     for row in range(0, rows, LANES):
@@ -209,13 +212,13 @@ def add_chunk(gaps: Gaps, at: int, scores: np.ndarray) -> None:
             places[row] = table[cells[row]]
         doubts = _guess(gaps.positions, places[:rows], gaps.doubts)
         for i in range(doubts):
-            cells[i], gaps.doubtful_scores[i] = cells[gaps.doubts[i]], scores[gaps.doubts[i]]
-        _place_exactly(gaps, at, cells, gaps.doubtful_scores[:doubts], places[rows:])
-        subset.is_doubtful, rows = 2 * doubts > rows, rows + doubts
+            gaps.doubtful_cells[i], gaps.doubtful_scores[i] = cells[gaps.doubts[i]], scores[gaps.doubts[i]]
+        _place_exactly(gaps, at, gaps.doubtful_cells, gaps.doubtful_scores[:doubts], places[rows:])
+        subset.is_doubtful = doubts > CHUNK // 2
     if subset.keeps_tallies:
-        _tally(places[:rows], gaps.tallies[at])
+        _tally(places[: rows + doubts], gaps.tallies[at])
     else:
-        subset.places += _total(places[:rows])
+        subset.places += _total(places[: rows + doubts])
 
 
 @inline

@@ -92,6 +92,7 @@ def count_precisions(
         precision = where(same_level, precision, from_here + _WHOLE)
         summed = where(is_anomaly, summed + view(precision, np.int64), summed)
         tied = is_anomaly & same_level
-        tied_lanes[position] = bits(tied ^ tied & was_tied)
+        tied_lanes[position] = bits(tied ^ (tied & was_tied))
         previous, was_tied, found = key, tied, where(is_anomaly, found - 1, found)
+    # Each term carried the bits of _WHOLE along. Their sum has wrapped around, and so does taking it away.
     store(counts, 0, summed - anomalies * np.float64(_WHOLE).view(np.int64))

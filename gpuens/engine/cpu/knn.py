@@ -4,7 +4,7 @@ They are first found in float32 (`knn_float32`, `knn_packets`), which is off by 
 A count depends only on how the anomalies rank among the rows, so only those too close to call are redone in float64.
 There, distances are summed from the highest member down, as on a card.
 
-Too few masks to fill the vector lanes take every distance in float64 instead, which is also far quicker to compile.
+A few masks with a few thousand reference rows take every distance in float64. That is quicker to run and to compile.
 """
 
 from collections.abc import Sequence

@@ -27,27 +27,29 @@ class _Order(NamedTuple):
     middle: np.ndarray  # (2, rows): and the middle ones
 
 
-class Medians(PartialSums):
+class Medians:
     """A `Score` that can also count. The scores are twice the median."""
 
-    def __init__(self, ascending: np.ndarray, places: np.ndarray, group_bits: int) -> None:
-        super().__init__(places.shape, places.dtype, group_bits)
-        self.terms[:, : len(ascending)] = places
-        padded = len(ascending) + _STEP
-        self._order = _Order(ascending, aligned((padded,), places.dtype), np.empty((2, padded), np.uint8))
+    def __init__(self, values: np.ndarray, group_bits: int) -> None:
+        width, rows = values.shape
+        places = np.zeros(values.shape, np.uint32 if width <= 32 else np.uint64)
+        self._ascending = _order_rows(values, places)
+        self._sets = PartialSums(places.shape, places.dtype, group_bits, lambda to: np.copyto(to[:, :rows], places))
 
     def __call__(self, masks: np.ndarray, out: np.ndarray) -> None:
-        _medians(self.tables, self._order, masks, out[0])
+        _medians(*self._start(), masks, out[0])
 
     def count(self, masks: np.ndarray, room: Room, counts: np.ndarray) -> None:
         """Score and `count_by_keys`, LANES subsets at a time, so that the scores never leave the nearest cache."""
-        _count(self.tables, self._order, masks, room, aligned((LANES, self.tables.rows), np.float64), counts)
+        _count(*self._start(), masks, room, aligned((LANES, len(self._ascending)), np.float64), counts)
+
+    def _start(self) -> tuple[Tables, _Order]:
+        tables, padded = self._sets.tables(), len(self._ascending) + _STEP
+        return tables, _Order(self._ascending, aligned((padded,), tables.table.dtype), np.empty((2, padded), np.uint8))
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Medians:
-    values = Terms(rows, procedures).array()
-    places = np.zeros(values.shape, np.uint32 if len(values) <= 32 else np.uint64)
-    return Medians(_order_rows(values, places), places, rows.group_bits)
+    return Medians(Terms(rows, procedures).array(), rows.group_bits)
 
 
 @jit

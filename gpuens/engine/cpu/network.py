@@ -109,6 +109,7 @@ def sort_lanes(keys: np.ndarray, rows: int) -> None:
         stop, size = min(first + _CACHED_ROWS, rows), 32
         for row in range(first, stop, 16):
             _sort_16(keys, row, row + 8, 1)
+        # Runs longer than a block are merged once their last block has come this far.
         while size < 2 * rows and (size <= _CACHED_ROWS or stop == rows or not stop & size - 1):
             for start in range(first & -size, stop - size // 2, size):
                 _merge(keys, start, size, min(start + size, stop))

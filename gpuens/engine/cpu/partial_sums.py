@@ -4,6 +4,7 @@ The order of the additions is the one that `Problem.group_bits` describes.
 """
 
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -31,16 +32,25 @@ class Tables(NamedTuple):
     parts: np.ndarray  # working space: the rows of the table to add up
 
 
-class PartialSums(threading.local):
-    """`tables` for (detectors, rows) of `terms`, which a subclass fills. Each thread runs `__init__` for itself."""
+class PartialSums:
+    """Keeps `Tables` for each thread that asks. `write` puts the terms into the first columns of an array."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, group_bits: int) -> None:
-        width, rows = shape
-        entries = TERMS + width + table_rows(width, group_bits)
-        table = aligned((entries, rows + -rows % LANES), dtype)
-        table[:TERMS], self.terms = 0, table[TERMS : TERMS + width]
-        small = np.zeros(entries, np.bool_), np.zeros(1, np.uint64), np.empty(width + 1, np.uint64)
-        self.tables = Tables(table, width, rows, group_bits, *small)
+    def __init__(
+        self, shape: tuple[int, ...], dtype: DTypeLike, group_bits: int, write: Callable[[np.ndarray], object]
+    ) -> None:
+        self._shape, self._dtype, self._bits, self._write = shape, dtype, group_bits, write
+        self._of_thread = threading.local()
+
+    def tables(self) -> Tables:
+        if not hasattr(self._of_thread, "tables"):
+            width, rows = self._shape
+            entries = TERMS + width + table_rows(width, self._bits)
+            table = aligned((entries, rows + -rows % LANES), self._dtype)
+            table[:TERMS] = 0
+            self._write(table[TERMS : TERMS + width])
+            small = np.zeros(entries, np.bool_), np.zeros(1, np.uint64), np.empty(width + 1, np.uint64)
+            self._of_thread.tables = Tables(table, width, rows, self._bits, *small)
+        return self._of_thread.tables
 
 
 @inline

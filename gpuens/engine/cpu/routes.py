@@ -161,5 +161,9 @@ def bytes_per_thread(problem: Problem, procedures: Sequence[Procedure]) -> int:
     if any(procedure.family == "knn" for procedure in procedures):
         scores = len(NEIGHBOURS) * max(_MOST_BLOCK_SCORES, LANES * problem.rows)
         return 13 * scores + (4 * problem.width + 8) * problem.reference_rows
-    scores = max(_MOST_BLOCK_SCORES, problem.rows) + table_rows(problem.width, problem.group_bits) * problem.rows
-    return 8 * scores + (0 if cost.counts_by_sorting(problem) else _MOST_GAP_BYTES)
+    block, tables = max(_MOST_BLOCK_SCORES, problem.rows), table_rows(problem.width, problem.group_bits)
+    if cost.counts_by_sorting(problem):
+        cubes, keys = 1 << problem.group_bits, 2 * LANES  # in numbers of 8 bytes for each row
+        return 8 * (block + (tables + cubes + keys) * problem.rows)
+    in_gaps = max(_MOST_GAP_BYTES, gaps.BYTES_PER_ANOMALY * block * problem.anomalies // problem.rows)
+    return 8 * (block + tables * problem.rows) + in_gaps

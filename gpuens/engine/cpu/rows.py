@@ -10,7 +10,7 @@ from gpuens.procedures.normalisers import Affine
 from gpuens.procedures.registry import Procedure
 
 # score(masks, out) fills out[procedure, mask, row] with scores that rank as the procedure's do. It is thread-safe.
-# Several closed-form procedures stand side by side instead, as one that has all their rows.
+# Several sums, medians, maxima or minima stand side by side instead: out[0, mask, procedure × rows + row].
 Score = Callable[[np.ndarray, np.ndarray], object]
 
 

@@ -1,5 +1,6 @@
 """The sum family: mean, pow and threshold."""
 
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,30 +43,32 @@ class _Cubes(NamedTuple):
     filled: np.ndarray
 
 
-class Sums(PartialSums):
+class Sums:
     """A `Score` that can also count."""
 
     def __init__(self, terms: Terms, group_bits: int) -> None:
-        super().__init__(terms.shape, np.float64, group_bits)
-        terms.write(self.terms)
-        self._cubes: _Cubes | None = None
+        self._sums, self._of_thread = PartialSums(terms.shape, np.float64, group_bits, terms.write), threading.local()
 
     def __call__(self, masks: np.ndarray, out: np.ndarray) -> None:
-        _subset_sums(self.tables, masks, out[0])
+        _subset_sums(self._sums.tables(), masks, out[0])
 
     def count(self, masks: np.ndarray, room: Room, counts: np.ndarray) -> None:
         """Sum and `count_by_keys`, LANES subsets at a time, so that the sums never leave the nearest cache."""
-        tables, cubes = self.tables, (1 << min(self.tables.bits, self.tables.width)) // LANES
-        if not cubes or len(masks) < LANES * np.count_nonzero(np.diff(masks // LANES)):
+        tables = self._sums.tables()
+        cubes, changes_of_cube = (
+            (1 << min(tables.bits, tables.width)) // LANES,
+            np.count_nonzero(np.diff(masks // LANES)),
+        )
+        if not cubes or len(masks) < LANES * changes_of_cube:
             _count(tables, masks, room, aligned((LANES, tables.rows), np.float64), counts)
             return
-        if not self._cubes:
-            self._cubes = _Cubes(aligned((cubes, tables.rows, LANES), np.float64), np.zeros(cubes, np.bool_))
-        _count_cubes(tables, self._cubes, masks, room, counts)
+        if not hasattr(self._of_thread, "cubes"):
+            self._of_thread.cubes = _Cubes(aligned((cubes, tables.rows, LANES), np.float64), np.zeros(cubes, np.bool_))
+        _count_cubes(tables, self._of_thread.cubes, masks, room, counts)
 
     def add_normals(self, masks: np.ndarray, between: gaps.Gaps) -> None:
         """Sum and count into `between` a chunk of rows at a time, for the same reason."""
-        _add_normals(self.tables, masks, between, aligned((gaps.CHUNK,), np.float64))
+        _add_normals(self._sums.tables(), masks, between, aligned((gaps.CHUNK,), np.float64))
 
 
 def scorer(rows: Rows, procedures: Sequence[Procedure]) -> Sums:
@@ -97,7 +100,7 @@ def _count_narrow(tables: Tables, lower: np.ndarray, first_mask: np.uint64, room
     for row, upper in enumerate(tables.table[UPPER, : tables.rows]):
         store(room.keys[row], 0, narrow_keys(load(lower[row], 0, LANES) + upper) | room.labels[row])
     doubts, doubted_lanes = count_narrow_keys(room)
-    for lane in range(first_mask == 0, LANES):
+    for lane in range(LANES):
         if doubted_lanes >> lane & 1:
             add_up(tables, list_groups(tables, UPPER, first_mask + np.uint64(lane), 1, 0), 0, room.scores)
             if not settle(room.scores, room, lane, doubts):
