@@ -128,6 +128,18 @@ def test_every_route_of_the_closed_forms_gives_one_count(width, group_bits, kind
                 np.testing.assert_array_equal([expected, own], [gaps.count_by_gaps(problem, scores[0])] * 2)
 
 
+@pytest.mark.parametrize("edge", [2.0**-250, 2.0**250, 5e-324])
+def test_wide_keys_at_the_ends_of_their_range(edge):
+    near = [0, np.nextafter(edge, 0), edge, np.nextafter(edge, np.inf)]
+    labels, random = np.arange(60) < 25, np.random.default_rng(0)
+    for values in (near[:2], near[::2], near[::3], near):
+        x = random.choice(values, (LANES, 60)) * random.choice([-1, 1], (LANES, 60))
+        problem = Problem(ScoreMatrix(labels[:, None] * 1.0, labels))
+        room = counting.Room.of(problem)
+        room.wide_turns[0] = 9
+        assert counting.count(problem, x, room) / problem.scale == pytest.approx([roc_auc_score(labels, r) for r in x])
+
+
 @pytest.mark.parametrize("anomalies", [1, 3, 1000, 32767])
 def test_precisions_by_multiplying_are_those_by_dividing(anomalies):
     rows, unit = 32768, 2.0 ** (52 - anomalies.bit_length())

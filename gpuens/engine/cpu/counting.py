@@ -28,7 +28,7 @@ UNSETTLED = -1
 WIDE_LANES = LANES // 2
 
 _TOO_MANY = -1
-_MOST_DOUBTS = 3 * LANES  # each takes a pass over the rows
+_MOST_DOUBTS = 8 * LANES  # each takes a pass over the rows
 _MOST_CLOSE_ROWS = 64
 _WIDE_TURNS = 32  # before narrow keys are tried again
 

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from gpuens.jit import inline
-from gpuens.vectors import bits, convert, least, load_register, maximum, minimum, splat, store, view, where
+from gpuens.vectors import bits, convert, least, load_register, splat, store, view, where
 
-_SMALLEST, _LARGEST = 2.0**-250, 2.0**250  # nine bits of exponent leave room for the label and a clear sign bit
+# Wide keys are for sizes from 2^−250 to 2^250: nine bits of exponent leave room for the label and a clear sign bit.
+_SMALLEST = 2 * np.float64(2.0**-250).view(np.uint64)
+_MOST_STEPS = 2 * np.float64(2.0**250).view(np.uint64) - _SMALLEST
 _WIDE_ZERO = 1 << 62
 _ROW_BITS = 16  # enough for a number of rows that are sorted
 _WHOLE = 2.0**52  # adding it rounds a float to a whole number, which is then its low bits
@@ -38,12 +40,12 @@ def _flip_negatives(patterns: Any) -> Any:
 @inline
 def wide_keys(scores: Any) -> tuple[Any, Any]:
     """Return the keys, and which of the scores are too small or too large for one."""
-    sizes = view(view(scores, np.int64) & 0x7FFFFFFFFFFFFFFF, np.float64)
-    fitting = minimum(maximum(sizes, _SMALLEST), _LARGEST)
-    steps = view(fitting, np.int64) - np.float64(_SMALLEST).view(np.int64)
+    patterns = view(scores, np.uint64)
+    sizes = patterns + patterns  # doubling drops the sign, and frees the lowest bit
+    steps = where(sizes != 0, sizes - _SMALLEST, 0)
     zero = steps - steps + _WIDE_ZERO
-    keys = where(scores < 0, zero - (steps + steps), zero + (steps + steps))
-    return keys, (sizes > 0) & (sizes <= _SMALLEST) | (sizes > _LARGEST)
+    keys = where(scores < 0, zero - steps, zero + steps)
+    return view(keys, np.int64), (steps - 1 >= _MOST_STEPS) & (sizes != 0)
 
 
 @inline
