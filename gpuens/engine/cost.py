@@ -26,7 +26,7 @@ _FLOAT64_SHARES = {"sum": 0.1, "extreme": 0.1, "median": 0.05, "grouped": 0.3, "
                    "knn": 0.02, "iforest": 0}  # fmt: skip
 _KNN_IN_PACKETS = 0.55  # what remains of the CPU's knn when consecutive masks share their work
 _MOST_SORTED_ROWS = 1 << 15  # the CPU's sums of positions must fit 32 bits
-_STEPS_PER_NORMAL, _STEPS_PER_ANOMALY = 6, 100  # of counting into gaps
+_STEPS_PER_NORMAL, _STEPS_PER_ANOMALY = 8, 120  # of counting into gaps
 _PRECISION_FACTOR = 1.3
 _EXACT_SORT_FACTOR = 5  # on a card, very many rows sort float64 scores
 _MOST_CACHED_REFERENCE_ROWS = 1728  # beyond, a card reads every member's column for every subset
@@ -122,7 +122,7 @@ def counts_by_sorting(problem: Problem | Shape) -> bool:
 
 
 def _sorting_steps(problem: Problem | Shape) -> float:
-    return (problem.rows + 20) * log2(problem.rows + 20) * (_PRECISION_FACTOR if problem.metric == "ap" else 1)
+    return (problem.rows + 20) * log2(problem.rows + 20)
 
 
 def _gap_steps(problem: Problem | Shape) -> float:
@@ -137,6 +137,7 @@ def _steps(backend: str, problem: Problem | Shape, procedure: Procedure, consecu
     else:
         counting = _sorting_steps(problem) * (_EXACT_SORT_FACTOR if rows > _MOST_SORTED_ROWS else 1)
         distances = (known + 100) * (max(1, members / 4) if known > _MOST_CACHED_REFERENCE_ROWS else 1)
+    counting *= _PRECISION_FACTOR if problem.metric == "ap" else 1
     match procedure.family:
         case "weighted":
             return counting + 100 * members**2
