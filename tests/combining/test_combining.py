@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import pickle
 
@@ -12,6 +13,9 @@ import gpuens
 from gpuens import InputError
 from gpuens.combining.freezing import freeze
 from gpuens.combining.head_fitting import fit_head
+from gpuens.combining.procedure import Learned, one_procedure
+from gpuens.procedures.normalisers import Affine
+from gpuens.procedures.statistics import Statistics
 from gpuens.storable import pack, unpack
 from tests.matrices import make_matrix
 from tests.oracle import combined_scores
@@ -135,3 +139,9 @@ def test_leaving_out_folds_of_one_row_is_leaving_out_rows():
     rows = np.arange(len(MATRIX.scores))
     folds = [(np.delete(rows, row), rows[[row]]) for row in rows]
     np.testing.assert_allclose(fit_head(MATRIX, folds)[1], fit_head(MATRIX)[1], atol=1e-8)
+
+
+def test_constants_must_fit_the_members():
+    learned = Learned.of(Statistics.of(MATRIX, np.arange(3), 0), one_procedure("mean:zscore"))
+    with pytest.raises(ValueError, match="does not fit its members"):
+        dataclasses.replace(learned, normaliser=Affine(np.zeros(2), np.ones(2)))
