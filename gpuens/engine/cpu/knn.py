@@ -29,11 +29,13 @@ def scorer(rows: Rows, procedures: Sequence[Procedure], counted: Problem | None 
     """Score exactly or, if the rows are a problem that is only to be `counted`, as exactly as its counts need."""
     values = np.ascontiguousarray(normalised(rows, procedures[0]).T)
     zscores = rows.statistics.reference_zscores
-    arranged = cache(lambda: Reference.of(zscores))
+    arranged, has_few_references = cache(lambda: Reference.of(zscores)), zscores.shape[1] <= _MOST_PLAIN_REFERENCE_ROWS
+    if not has_few_references:
+        arranged()  # now, or every thread that starts would arrange them again
     ranks = rows.neighbour_ranks[[NEIGHBOURS.index(procedure.neighbour) for procedure in procedures]]
 
     def score(masks: np.ndarray, out: np.ndarray) -> None:
-        if len(masks) <= _MOST_PLAIN_MASKS and zscores.shape[1] <= _MOST_PLAIN_REFERENCE_ROWS:
+        if len(masks) <= _MOST_PLAIN_MASKS and has_few_references:
             _plainly(values, zscores, ranks, masks, out)
             return
         reference = arranged()
