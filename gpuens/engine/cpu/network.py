@@ -86,7 +86,8 @@ def _network(size: int, exchanges: Sequence[tuple[int, int]]) -> Any:
             compare = builder.icmp_signed if isinstance(register.element, ir.IntType) else builder.fcmp_ordered
             for i, j in exchanges:
                 a, b = held[i], held[j]
-                held[i], held[j] = builder.select(compare("<", a, b), a, b), builder.select(compare("<", a, b), b, a)
+                less = compare("<", a, b)
+                held[i], held[j] = builder.select(less, a, b), builder.select(less, b, a)
             for vector, place in zip(held, at, strict=True):
                 builder.store(vector, place, align=4)
 

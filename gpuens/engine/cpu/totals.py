@@ -112,7 +112,9 @@ def _gather(
         for x in range(1, 1 << bits):
             with_cell[:] = 0
             for size in range(len(by_size)):
-                for a in range(bits if by_size[size, g, x] else 0):
+                if not by_size[size, g, x]:
+                    continue
+                for a in range(bits):
                     detectors[size, g * bits + a] += by_size[size, g, x] * (x >> a & 1)
                     with_cell[g * bits + a] += by_size[size, g, x] * (x >> a & 1) * (least <= size <= most)
             for h in range(g + 1, groups):
@@ -230,7 +232,9 @@ def _tally(
     for s in range(len(by_size)):
         for a in range(4):
             for b in range(4):
-                for j in range(3 if reached[s, a, b] else 0):
+                if not reached[s, a, b]:
+                    continue
+                for j in range(3):
                     by_size[s, REACHES_MEMBERS + j] += reached[s, a, b] * (a > j)
                     by_size[s, REACHES_POOL + j] += reached[s, a, b] * (b > j)
 
