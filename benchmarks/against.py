@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -83,11 +83,19 @@ def time_sweep(shape: tuple, copies: int, sample: int) -> float:
     return time.perf_counter() - start
 
 
-def in_turns(versions: list[ProcessPoolExecutor], work: Callable[..., float], *arguments: object) -> np.ndarray:
+def least_in_turns(timings: list[Callable[[], float]], budget: float = np.inf) -> np.ndarray:
+    """Take each timing three times, or until `budget` seconds are spent. A busy spell then falls on all alike."""
     times, start = [], time.perf_counter()
-    while len(times) < 3 and time.perf_counter() - start < _LONG_SECONDS:
-        times.append([version.submit(work, *arguments).result() for version in versions])
+    while len(times) < 3 and time.perf_counter() - start < budget:
+        times.append([timing() for timing in timings])
     return np.min(times, axis=0)
+
+
+def in_turns(versions: list[ProcessPoolExecutor], work: Callable[..., float], *arguments: object) -> np.ndarray:
+    def timing(version: ProcessPoolExecutor) -> float:
+        return version.submit(work, *arguments).result()
+
+    return least_in_turns([partial(timing, version) for version in versions], _LONG_SECONDS)
 
 
 def families(versions: list[ProcessPoolExecutor], path: str, way: str, names: list[str], fewest: int) -> Iterator:
@@ -96,6 +104,7 @@ def families(versions: list[ProcessPoolExecutor], path: str, way: str, names: li
         arguments, count = (path, FAMILIES[family], way), fewest
         for version in versions:
             version.submit(time_masks, path, FAMILIES[family], "sampled", 2).result()  # compiles
+        versions[1].submit(time_masks, *arguments, count).result()  # and the rest, or that would pass for a long run
         while (
             count < 1 << 21 and versions[1].submit(time_masks, *arguments, count).result() * count < _SHORTEST_SECONDS
         ):

@@ -3,7 +3,7 @@
 From the checkout: python -m benchmarks.imbalanced
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 
@@ -13,7 +13,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from benchmarks import baselines
-from benchmarks.against import FAMILIES
+from benchmarks.against import FAMILIES, least_in_turns
 from benchmarks.speed import ours, timed, verify
 from gpuens import environment
 from gpuens.engine.engine import Engine
@@ -23,11 +23,6 @@ from tests.matrices import make_matrix
 
 _WIDTH = 21
 _START, _RUN = 0xD6A00, 512
-
-
-def least_in_turns(timings: list[Callable[[], float]]) -> np.ndarray:
-    """Take each timing three times, in turns, so that a busy spell of the machine does not fall on one alone."""
-    return np.min([[timing() for timing in timings] for _ in range(3)], axis=0)
 
 
 def beside_numpy(engine: Engine, rows: int, share: float) -> Iterator[dict]:
